@@ -1,0 +1,1 @@
+"""Gradient checking: verdicts with error bars, blame, step studies and a Hypothesis kit."""
