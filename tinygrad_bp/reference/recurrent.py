@@ -64,6 +64,7 @@ def recurrent_backprop(
     return RecurrentBackprop(float(np.sum(e**2) / 2), y, d, d.T @ x, d.T @ y, d.sum(axis=0))
 
 
+@may_overflow
 def train_recurrent(
     weights: ArrayLike,
     feedback: ArrayLike,
@@ -94,6 +95,9 @@ def train_recurrent(
     s_W, s_R, s_b = np.zeros_like(W), np.zeros_like(R), np.zeros_like(b)
     run = Trajectory()
     while run.steps < steps and not run.stopped:
+        if not all(np.isfinite(part).all() for part in (W, R, b)):
+            run.record([W, R], [b], np.nan, lr)
+            break
         try:
             at = recurrent_backprop(
                 W, R, b, x, t, activation, gain=gain, output_units=output_units, tol=tol, max_iter=max_iter
