@@ -119,7 +119,8 @@ def assert_damped_steps(net, run, system):
         # s is read back from rounded weights, and mu, which can reach 1e10, magnifies that rounding.
         rounding = np.abs(A + mu * D) @ np.spacing(np.abs(path(run)[k : k + 2]).max(axis=0))
         assert np.all(np.abs((A + mu * D) @ s + gradient(at(net, run, k))) <= 1e-10 + rounding)
-        assert np.linalg.eigvalsh(A + mu * D).min() > -1e-9
+        eigenvalues = np.linalg.eigvalsh(A + mu * D)  # accurate only relative to the largest
+        assert eigenvalues.min() >= -1e-14 * eigenvalues.max()
 
 
 @given(mild)
