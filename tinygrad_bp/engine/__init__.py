@@ -1,0 +1,1 @@
+"""Values, tensors, the backward walk and the transforms."""

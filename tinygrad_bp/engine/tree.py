@@ -1,0 +1,66 @@
+"""Nested lists, tuples and dicts, taken apart into their leaves and put together again."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+# None for a leaf, else (type, keys, children). Hashable, and equal for trees that are nested alike.
+Structure = Any
+_NOTHING: Structure = (type(None), None, ())
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    leaves: list[Any] = []
+    return leaves, _describe(tree, leaves)
+
+
+def _describe(tree: Any, leaves: list[Any]) -> Structure:
+    if isinstance(tree, (list, tuple)):
+        return type(tree), None, tuple([_describe(child, leaves) for child in tree])
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_describe(child, leaves) for child in tree.values()])
+    if tree is None:
+        return _NOTHING
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _build(structure, iter(leaves))
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, children = structure
+    items = [_build(child, leaves) for child in children]
+    if keys is not None:
+        return dict(zip(keys, items))
+    if kind is type(None):
+        return None
+    return kind(*items) if hasattr(kind, "_fields") else kind(items)
+
+
+def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
+    """The leaves of `tree` in the order of `structure`; dicts are matched by key."""
+    if structure is None:
+        return [tree]
+    kind, keys, children = structure
+    if keys is not None and isinstance(tree, dict) and set(tree) == set(keys):
+        items = [tree[key] for key in keys]
+    elif keys is None and isinstance(tree, (list, tuple)) and len(tree) == len(children):
+        items = list(tree)
+    elif structure == _NOTHING and tree is None:
+        items = []
+    else:
+        expected = (
+            f"a dict with keys {list(keys)}" if keys is not None else f"a {kind.__name__} of {len(children)}"
+        )
+        raise ValueError(
+            f"{what} must be nested like the values it goes with: expected {expected}, got {tree!r:.80}."
+        )
+    return [leaf for child, item in zip(children, items) for leaf in flatten_like(child, item, what)]
+
+
+def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [function(leaf) for leaf in leaves])

@@ -1,0 +1,293 @@
+"""Indexing and item assignment, reduced to fixed slices and to gathers along one axis."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from .dispatch import implements
+from .elementwise import astype, elementwise, where
+from .record import Array, Box, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
+from .shapes import broadcast_to, reshape, reshape_op, transpose_op
+
+Key = tuple[Any, ...]  # integers, slices and None, with exactly one Ellipsis, so that the result is a view
+Use = tuple[Array, Sequence[Array], dict[str, Any]]  # g, inputs and settings of one use of an array
+
+# Fixed slices
+
+
+def _unslice(*pieces: Array, keys: tuple[Key, ...], shape: Shape) -> np.ndarray:
+    total = np.zeros(shape, np.result_type(*{dtype_of(piece) for piece in pieces}))
+    for piece, key in zip(pieces, keys):
+        total[key] += piece
+    return total
+
+
+def _pool_slices(uses: Sequence[Use]) -> Array:
+    keys = tuple([settings["key"] for _, _, settings in uses])
+    return unslice(*[g for g, _, _ in uses], keys=keys, shape=shape_of(uses[0][1][0]))
+
+
+def _set_slice(x: Array, value: Array, key: Key) -> np.ndarray:
+    result = np.array(x)
+    result[key] = value
+    return result
+
+
+slice_op = declare(
+    "slice",
+    lambda x, key: np.asarray(x)[key],
+    lambda g, out, x, key: unslice(g, keys=(key,), shape=shape_of(x)),
+    pooled=_pool_slices,
+    kind="linear",
+    view=True,
+    zeros="selects",
+)
+unslice: Op = declare(  # zeros of `shape`, plus each piece at its key
+    "unslice",
+    _unslice,
+    joint=lambda g, out, *pieces, keys, shape: [slice_op(g, key=key) for key in keys],
+    kind="linear",
+    zeros="routes",
+)
+set_slice: Op = declare(  # a copy of x with `value`, which may broadcast, at the key
+    "set_slice",
+    _set_slice,
+    lambda g, out, x, value, key: set_slice(g, 0, key=key),
+    lambda g, out, x, value, key: slice_op(g, key=key),
+    kind="linear",
+    saves=False,
+    zeros="selects",
+)
+
+
+def along(axis: int, index: Any) -> Key:
+    """The key that applies an integer or a slice to one non-negative axis."""
+    return (*[slice(None)] * axis, index, ...)
+
+
+def _split_gradient(g: Array, out: Array, *parts: Array, axis: int) -> list[Array]:
+    edges = [0, *itertools.accumulate([part.shape[axis] for part in parts])]
+    return [slice_op(g, key=along(axis, slice(start, stop))) for start, stop in itertools.pairwise(edges)]
+
+
+concatenate_op = declare(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    joint=_split_gradient,
+    kind="linear",
+    zeros="routes",
+)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
+    parts = [as_array(part) for part in arrays]
+    if axis is None:
+        return concatenate_op(*[reshape(part, -1) for part in parts], axis=0)
+    return concatenate_op(*parts, axis=normalize_axis_index(axis, len(parts[0].shape)))
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
+    parts = [as_array(part) for part in arrays]
+    shapes = {part.shape for part in parts}
+    if len(shapes) != 1:
+        raise ValueError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}; see np.concatenate.")
+    shape = shapes.pop()
+    axis = normalize_axis_index(axis, len(shape) + 1)
+    widened = (*shape[:axis], 1, *shape[axis:])
+    return concatenate_op(*[reshape_op(part, shape=widened) for part in parts], axis=axis)
+
+
+# Gathers. Their indices have been through `checked_index`, so they lie in [0, size).
+
+
+def _checked_index(index: Array, size: int, lowest: int, what: str) -> Array:
+    index = np.asarray(index)
+    if index.dtype.kind not in "iu":
+        raise IndexError(f"Each {what} must be an integer, but got {index.dtype}. Convert with .astype(int).")
+    least, greatest = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    if index.size and (least < lowest or greatest >= size):
+        raise IndexError(
+            f"Got {what} {least if least < lowest else greatest}, which is out of range for size {size}: "
+            f"each must be from {lowest} to {size - 1}. Correct the data or the size."
+        )
+    index = index.astype(np.int64)
+    return index % size if least < 0 else index
+
+
+checked_index = elementwise("checked_index", _checked_index)
+
+
+def _put_add(values: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
+    before, after = values.shape[:axis], values.shape[axis + index.ndim :]
+    outer, inner = math.prod(before), math.prod(after)
+    # ufunc.at has a fast loop only for flat indices.
+    places = (np.arange(outer)[:, None, None] * size + index.reshape(-1, 1)) * inner + np.arange(inner)
+    total = np.zeros(outer * size * inner, values.dtype)
+    np.add.at(total, places.reshape(-1), values.reshape(-1))
+    return total.reshape(*before, size, *after)
+
+
+def _pool_takes(uses: Sequence[Use]) -> Array:
+    shape = shape_of(uses[0][1][0])
+    total = None
+    for axis in sorted({settings["axis"] for _, _, settings in uses}):
+        pairs = [(g, inputs[1]) for g, inputs, settings in uses if settings["axis"] == axis]
+        values, index = pairs[0]
+        if len(pairs) > 1:
+            flat = [(*shape[:axis], math.prod(shape_of(index)), *shape[axis + 1 :]) for _, index in pairs]
+            values = concatenate_op(*[reshape(g, to) for (g, _), to in zip(pairs, flat)], axis=axis)
+            index = concatenate([index for _, index in pairs], axis=None)
+        part = put_add(values, index, axis=axis, size=shape[axis])
+        total = part if total is None else total + part
+    return total
+
+
+take_op = declare(
+    "take",
+    lambda x, index, axis: np.asarray(x).take(index, axis),
+    lambda g, out, x, index, axis: put_add(g, index, axis=axis, size=shape_of(x)[axis]),
+    None,
+    pooled=_pool_takes,
+    kind="linear",
+    zeros="selects",
+)
+put_add: Op = declare(  # the transpose of take: repeated indices add up
+    "put_add",
+    lambda values, index, axis, size: _put_add(np.asarray(values), np.asarray(index), axis, size),
+    lambda g, out, values, index, axis, size: take_op(g, index, axis=axis),
+    None,
+    kind="linear",
+    zeros="routes",
+)
+
+
+def _last_writer(places: np.ndarray, size: int) -> np.ndarray:
+    writer = np.full(size, -1)
+    np.maximum.at(writer, places, np.arange(places.size))
+    return writer
+
+
+last_writer = declare("last_writer", _last_writer)  # for each place, the last position naming it, or -1
+
+# NumPy's index expressions
+
+
+def _basic_key(key: Key) -> Key | None:
+    """`key` as a fixed slice, or None if it holds an array."""
+    parts: list[Any] = []
+    for part in key:
+        if type(part) is slice:
+            ends = part.start, part.stop, part.step
+            parts.append(slice(*[end if end is None else operator.index(end) for end in ends]))
+        elif part is None or part is ... or type(part) is int:
+            parts.append(part)
+        elif isinstance(part, np.integer):
+            parts.append(int(part))
+        else:
+            return None
+    return tuple(parts) if ... in parts else (*parts, ...)
+
+
+def _index_array(part: Any) -> Array:
+    """One entry of a key that holds arrays; beside those, an integer counts as an array too."""
+    if part is None or part is ... or type(part) is slice:
+        return part
+    index = as_array(part)
+    if index.dtype.kind == "b":
+        return np.asarray(concrete(index, "indexing by a mask, whose shape depends on the data"))
+    return index.astype(int) if isinstance(part, (list, tuple)) and not index.size else index
+
+
+def _axes_used(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    return part.ndim if type(part) is np.ndarray and part.dtype.kind == "b" else 1
+
+
+def _gather(x: Array, key: Key) -> Array:
+    """Slice first, merge the axes that arrays index into one, and take along it."""
+    parts, shape = [_index_array(part) for part in key], shape_of(x)
+    spare = len(shape) - sum(map(_axes_used, parts))
+    if spare < 0 or sum(part is ... for part in parts) > 1:
+        raise IndexError(f"Too many indices for shape {shape}: give at most one per axis, and one `...`.")
+    basic: list[Any] = []
+    indices: dict[int, Array] = {}  # by axis of the sliced array
+    positions, source = [], 0
+    for position, part in enumerate(parts):
+        used = spare if part is ... else _axes_used(part)
+        if part is None or type(part) is slice:
+            basic.append(part)
+        elif part is ...:
+            basic += [slice(None)] * spare
+        else:
+            positions.append(position)
+            for index in _mask_indices(part, shape[source : source + used]) if part.dtype == bool else [part]:
+                indices[len(basic)] = index
+                basic.append(slice(None) if used else None)
+        source += used
+    if any(part != slice(None) for part in basic):
+        x = slice_op(x, key=_basic_key(tuple(basic)))
+        shape = shape_of(x)
+    axes = list(indices)
+    flat = None
+    for axis, index in indices.items():
+        index = checked_index(index, size=shape[axis], lowest=-shape[axis], what="index")
+        flat = index if flat is None else flat * shape[axis] + index
+    first = axes[0]
+    if positions[-1] - positions[0] >= len(positions):  # arrays kept apart by a slice put their axes first
+        x = transpose_op(x, axes=(*axes, *[axis for axis in range(len(shape)) if axis not in indices]))
+        shape, first = shape_of(x), 0
+    if len(axes) > 1:
+        last = first + len(axes)
+        x = reshape_op(x, shape=(*shape[:first], math.prod(shape[first:last]), *shape[last:]))
+    return take_op(x, flat, axis=first)
+
+
+def _mask_indices(mask: np.ndarray, shape: Shape) -> Sequence[np.ndarray]:
+    if mask.shape != shape:
+        raise IndexError(f"A mask of shape {mask.shape} cannot index axes of shape {shape}; they must match.")
+    return np.nonzero(np.atleast_1d(mask))
+
+
+def getitem(x: Array, key: Any) -> Array:
+    """x[key]."""
+    key = key if type(key) is tuple else (key,)
+    basic = _basic_key(key)
+    return _gather(x, key) if basic is None else slice_op(x, key=basic)
+
+
+def setitem(x: Array, key: Any, value: Array) -> Array:
+    """A copy of x after `x[key] = value`. Where an index repeats, the last write wins, as in NumPy."""
+    key = key if type(key) is tuple else (key,)
+    shape, value = shape_of(x), as_array(value)
+    if value.dtype != x.dtype:
+        if x.dtype.kind != "f" and isinstance(value, Box) and value.differentiated:
+            raise TypeError(
+                f"Storing into a tensor of {x.dtype} would lose the gradient; give it a float dtype."
+            )
+        value = astype(value, x.dtype)
+    basic = _basic_key(key)
+    if basic is not None:
+        return set_slice(x, _fitted(value, np.empty(shape, dtype=[])[basic].shape), key=basic)
+    if len(key) == 1 and not value.shape and dtype_of(key[0]).kind == "b" and shape_of(key[0]) == shape:
+        return where(key[0], value, x)  # no shape depends on the data, so this form compiles
+    size = math.prod(shape)
+    places = _gather(np.arange(size).reshape(shape), key)
+    value = reshape(_fitted(value, shape_of(places)), -1)
+    if not value.shape[0]:
+        return reshape_op(x, shape=shape)
+    writer = reshape_op(last_writer(reshape(places, -1), size=size), shape=shape)
+    return where(writer >= 0, take_op(value, where(writer >= 0, writer, 0), axis=0), x)
+
+
+def _fitted(value: Array, shape: Shape) -> Array:
+    while len(value.shape) > len(shape) and value.shape[0] == 1:
+        value = reshape_op(value, shape=value.shape[1:])
+    return value if value.shape == shape else broadcast_to(value, shape)

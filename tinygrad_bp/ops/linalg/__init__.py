@@ -1,0 +1,1 @@
+"""Products and the functions of np.linalg."""
