@@ -1,18 +1,25 @@
 """The operation record and the table of operations. Importing a module here registers its NumPy functions."""
 
-from . import elementwise, indexing, linalg, products, reductions, shapes
+from . import (  # noqa: F401
+    creation,
+    diagonals,
+    elementwise,
+    gathering,
+    indexing,
+    joining,
+    linalg,
+    logsumexp,
+    padding,
+    products,
+    queries,
+    rearranging,
+    reductions,
+    scans,
+    shapes,
+    statistics,
+    ufuncs,
+)
 from .dispatch import FUNCTIONS
 from .record import OPERATIONS, Box, Op
 
-__all__ = [
-    "FUNCTIONS",
-    "OPERATIONS",
-    "Box",
-    "Op",
-    "elementwise",
-    "indexing",
-    "linalg",
-    "products",
-    "reductions",
-    "shapes",
-]
+__all__ = ["FUNCTIONS", "OPERATIONS", "Box", "Op"]

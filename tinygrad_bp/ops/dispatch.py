@@ -42,19 +42,24 @@ def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return call_unboxed(function, name, args, kwargs)
 
 
+def unboxed(x: Any, unbox: Callable[[Box], Any]) -> Any:
+    """Arguments, with `unbox` applied to each box among them."""
+    if isinstance(x, (list, tuple)):
+        return (list if isinstance(x, list) else tuple)(unboxed(item, unbox) for item in x)
+    if type(x) is dict:
+        return {key: unboxed(item, unbox) for key, item in x.items()}
+    return unbox(x) if isinstance(x, Box) else x
+
+
 def call_unboxed(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Let NumPy do what we have no operation for, provided that no derivative is lost."""
 
-    def unbox(x: Any) -> Any:
-        if isinstance(x, (list, tuple)):
-            return (list if isinstance(x, list) else tuple)(map(unbox, x))
-        if not isinstance(x, Box):
-            return x
+    def unbox(x: Box) -> Any:
         if x.differentiated:
             raise TypeError(_refusal(name, kwargs, known=function in FUNCTIONS))
         return x.for_numpy(name) if hasattr(x, "for_numpy") else concrete(x, name)
 
-    return function(*unbox(args), **{key: unbox(value) for key, value in kwargs.items()})
+    return function(*unboxed(args, unbox), **unboxed(kwargs, unbox))
 
 
 def _accepts(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> bool:

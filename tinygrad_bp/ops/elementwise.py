@@ -139,9 +139,9 @@ def share_if_picked(g: Array, out: Array, x: Array, other: Array) -> Array:
     return keep(where(x == other, 0.5 * g, g), (x == out) | (out != out))
 
 
-_PICK_RULES = share_if_picked, lambda g, out, x, y: share_if_picked(g, out, y, x)
-maximum = elementwise("maximum", np.maximum, *_PICK_RULES, zeros="selects")
-minimum = elementwise("minimum", np.minimum, *_PICK_RULES, zeros="selects")
+PICK_RULES = share_if_picked, lambda g, out, x, y: share_if_picked(g, out, y, x)
+maximum = elementwise("maximum", np.maximum, *PICK_RULES, zeros="selects")
+minimum = elementwise("minimum", np.minimum, *PICK_RULES, zeros="selects")
 
 
 @implements(np.where)

@@ -85,16 +85,16 @@ concatenate_op = declare(
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Sequence[Array], axis: int | None = 0) -> Array:
-    parts = [as_array(part) for part in arrays]
+def concatenate(arrays: Sequence[Array], axis: int | None = 0, *, dtype: Any = None) -> Array:
+    parts = [as_array(part) if dtype is None else astype(part, dtype) for part in arrays]
     if axis is None:
         return concatenate_op(*[reshape(part, -1) for part in parts], axis=0)
     return concatenate_op(*parts, axis=normalize_axis_index(axis, len(parts[0].shape)))
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Array], axis: int = 0) -> Array:
-    parts = [as_array(part) for part in arrays]
+def stack(arrays: Sequence[Array], axis: int = 0, *, dtype: Any = None) -> Array:
+    parts = [as_array(part) if dtype is None else astype(part, dtype) for part in arrays]
     shapes = {part.shape for part in parts}
     if len(shapes) != 1:
         raise ValueError(f"np.stack needs arrays of one shape, but got {sorted(shapes)}; see np.concatenate.")
