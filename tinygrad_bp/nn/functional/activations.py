@@ -1,0 +1,111 @@
+"""Elementwise activations. Each takes a Value or a number as well as an array."""
+
+import math
+
+import numpy as np
+
+from ...ops import elementwise as ew
+from ...ops.elementwise import keep, where
+from ...ops.record import NUMBERS, Array
+from .._arguments import choice, floats
+
+
+def _input(x: Array) -> Array:
+    return x if type(x) in NUMBERS else floats(x)
+
+
+def sigmoid(input: Array) -> Array:
+    """The logistic function 1 / (1 + exp(-x))."""
+    return ew.sigmoid(_input(input))
+
+
+def tanh(input: Array, gain: float = 1) -> Array:
+    """tanh(gain * x)."""
+    x = _input(input)
+    return ew.tanh(x if type(gain) in NUMBERS and gain == 1 else gain * x)
+
+
+def symmetric_sigmoid(input: Array) -> Array:
+    """The logistic function less 1/2, computed as tanh(x / 2) / 2 to keep its digits near 0."""
+    return 0.5 * ew.tanh(0.5 * _input(input))
+
+
+def relu(input: Array, inplace: bool = False) -> Array:
+    """max(x, 0), with slope 0 at 0. The result is always a new array, whatever `inplace` says."""
+    return ew.relu(_input(input))
+
+
+def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
+    """x above 0, and `negative_slope * x` below. At 0 the slope is the least between the two."""
+    x, slope = _input(input), float(negative_slope)
+    return _two_sided(x, slope * x, slope) if slope else ew.relu(x)
+
+
+def _two_sided(x: Array, below: Array, slope: float) -> Array:
+    """x above 0 and `below`, which leaves 0 with `slope`, beneath. The kink gets the subgradient of least norm."""
+    if slope < 0:
+        return where(x > 0, x, keep(below, x != 0))
+    return where(x > 0 if slope <= 1 else x >= 0, x, below)
+
+
+def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
+    """x above 0, and `alpha * (exp(x) - 1)` below."""
+    x = _input(input)
+    return _two_sided(x, float(alpha) * ew.expm1(where(x > 0, 0, x)), alpha)
+
+
+def selu(input: Array, inplace: bool = False) -> Array:
+    """The scaled `elu` of Klambauer et al. (2017), which keeps a mean of 0 and a variance of 1."""
+    return 1.0507009873554805 * elu(input, 1.6732632423543772)
+
+
+def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Array:
+    """x clipped to [min_val, max_val], with slope 0 at both corners."""
+    if not min_val <= max_val:
+        raise ValueError(f"hardtanh needs min_val <= max_val, but got {min_val} and {max_val}.")
+    x = _input(input)
+    return where(x <= min_val, float(min_val), where(x >= max_val, float(max_val), x))
+
+
+def log1p_exp_of_minus_abs(x: Array) -> Array:
+    # `where` in place of abs: each side is then smooth up to 0, and no false kink appears there.
+    return np.log1p(np.exp(np.where(x > 0, -x, x)))
+
+
+softplus_op = ew.elementwise(
+    "softplus",
+    lambda x: keep(x, x > 0) + log1p_exp_of_minus_abs(x),
+    lambda g, out, x: g * ew.sigmoid(x),
+    fused=True,
+)
+
+
+def softplus(input: Array, beta: float = 1.0, threshold: float = math.inf) -> Array:
+    """log(1 + exp(beta * x)) / beta, without overflow. It is x itself where beta * x exceeds `threshold`."""
+    x, beta = _input(input), float(beta)
+    if beta == 0:
+        raise ValueError("softplus divides by beta, so beta cannot be 0.")
+    smooth = softplus_op(x) if beta == 1 else softplus_op(beta * x) / beta
+    return smooth if threshold == math.inf else where(beta * x > threshold, x, smooth)
+
+
+def logsigmoid(input: Array) -> Array:
+    """log(sigmoid(x)), accurate in both tails."""
+    return -softplus_op(-_input(input))
+
+
+def _gated(x: Array, gate: Array) -> Array:
+    """x * gate(x), where the gate goes from 0 to 1. Far out it is exactly relu, which avoids 0 * inf."""
+    far = abs(x) > 1000
+    near = where(far, 0, x)
+    return where(far, ew.relu(x), near * gate(near))
+
+
+def silu(input: Array, inplace: bool = False) -> Array:
+    """x * sigmoid(x), also called swish."""
+    return _gated(_input(input), ew.sigmoid)
+
+
+def mish(input: Array, inplace: bool = False) -> Array:
+    """x * tanh(softplus(x))."""
+    return _gated(_input(input), lambda x: ew.tanh(softplus_op(x)))

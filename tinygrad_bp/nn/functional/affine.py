@@ -1,0 +1,84 @@
+"""The dense layer and the lookup table."""
+
+import math
+
+import numpy as np
+
+from ...ops.elementwise import stop_gradient, where
+from ...ops.indexing import checked_index, take_op
+from ...ops.products import flipped, matmul_op
+from ...ops.record import Array, declare
+from ...ops.shapes import reshape_op, sum_op
+from .._arguments import floats, operand
+
+
+def _linear(x: Array, weight: Array, *bias: Array) -> Array:
+    product = matmul_op(x, flipped(weight))
+    return product + bias[0] if bias else product
+
+
+linear_op = declare(  # x has two axes, and the bias is optional
+    "linear",
+    _linear,
+    lambda g, out, x, weight, *bias: matmul_op(g, weight),
+    lambda g, out, x, weight, *bias: matmul_op(flipped(g), x),
+    lambda g, out, x, weight, bias: sum_op(g, axis=(0,), keepdims=False),
+    fused=True,
+)
+
+
+def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
+    """`input @ weight.T + bias`, as one node of the graph. `weight` is out x in; features are the last axis."""
+    weight = operand(weight)
+    x = floats(input, weight)
+    shape, sizes = x.shape, weight.shape
+    if len(sizes) != 2:
+        raise ValueError(f"A linear layer's weight must have shape (out, in), but has {sizes}.")
+    if not shape or shape[-1] != sizes[1]:
+        raise ValueError(_wrong_width(shape, sizes[1]))
+    parameters = (weight,) if bias is None else (weight, checked_bias(bias, weight))
+    if len(shape) == 2:
+        return linear_op(x, *parameters)
+    rows = reshape_op(x, shape=(math.prod(shape[:-1]), sizes[1]))
+    return reshape_op(linear_op(rows, *parameters), shape=(*shape[:-1], sizes[0]))
+
+
+def checked_bias(bias: Array, weight: Array) -> Array:
+    bias = floats(bias, weight)
+    if bias.shape != weight.shape[:1]:
+        raise ValueError(
+            f"A weight of shape {weight.shape} needs a bias of shape {weight.shape[:1]}, but got {bias.shape}."
+        )
+    return bias
+
+
+def _wrong_width(shape: tuple[int, ...], features: int) -> str:
+    if features == 1 and len(shape) < 2:
+        cure = "Make it a column with x.reshape(-1, 1)."
+    elif len(shape) > 2 and math.prod(shape[1:]) == features:
+        cure = "Put nn.Flatten() before the layer."
+    elif len(shape) == 2 and shape[0] == features:
+        cure = "Patterns are rows, so you may need x.T."
+    else:
+        cure = "Change the layer's in_features, or reshape the input."
+    return f"This linear layer takes {features} features on the last axis, but the input has shape {shape}. {cure}"
+
+
+def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` that the integers in `input` name. The row `padding_idx` gets no gradient."""
+    weight = operand(weight)
+    if len(weight.shape) != 2:
+        raise ValueError(f"An embedding table must have shape (rows, features), but has {weight.shape}.")
+    size = weight.shape[0]
+    index = checked_index(operand(input), size=size, lowest=0, what="embedding index")
+    rows = take_op(weight, index, axis=0)
+    if padding_idx is None:
+        return rows
+    padded = (index == padding_row(padding_idx, size))[..., np.newaxis]
+    return where(padded, stop_gradient(rows), rows)
+
+
+def padding_row(padding_idx: int, size: int) -> int:
+    if not -size <= padding_idx < size:
+        raise ValueError(f"padding_idx must name one of the {size} rows, but got {padding_idx}.")
+    return padding_idx % size

@@ -1,0 +1,378 @@
+"""Module and Parameter: a model is a tree of plain attributes, and its tensors are found by walking it."""
+
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from ..engine.storage import real_array
+from ..engine.substitution import substituted
+from ..engine.tensor import Tensor
+from ..ops.mode import current
+from ..ops.record import Array, Box, concrete, shape_of
+
+
+class Parameter(Tensor):
+    """A tensor that a module learns. The data is copied, and integers become float64."""
+
+    __slots__ = ()
+
+    def __init__(
+        self, data: Any, requires_grad: bool = True, dtype: Any = None, name: str | None = None
+    ) -> None:
+        super().__init__(data.detach() if isinstance(data, Tensor) else data, requires_grad, dtype, name)
+
+
+# A parameter changes class while a value of jvp or vmap stands in for it, so those once found are remembered.
+_known_parameters: "weakref.WeakValueDictionary[int, Tensor]" = weakref.WeakValueDictionary()
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    if id(tensor) in _known_parameters:
+        return True
+    found = isinstance(tensor, Parameter) or (tensor.is_leaf and tensor.requires_grad)
+    if found:
+        _known_parameters[id(tensor)] = tensor
+    return found
+
+
+def _held(name: str, value: Any, within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+    """The tensors and modules in an attribute, looking inside lists, tuples and dicts."""
+    if isinstance(value, (Tensor, Module)):
+        yield name, value
+    elif isinstance(value, (list, tuple, dict)) and id(value) not in within:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if not isinstance(item, (int, float, str)):
+                yield from _held(f"{name}.{key}", item, (*within, id(value)))
+
+
+def _once(named: Iterator[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return list(first.values())
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+class KeyReport(NamedTuple):
+    """What `load_state_dict(strict=False)` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """The base class of layers and models: assign parameters and modules as attributes, and write `forward`.
+
+    Those held in plain lists, tuples and dicts are found too. Any leaf tensor that requires a gradient counts
+    as a parameter, and one that is held twice (tied weights) is listed once.
+    """
+
+    training: bool
+    _buffers: Mapping[str, bool] = {}  # whether each is saved; replaced, never changed in place
+    _hooks: tuple[Callable[..., Any], ...] = ()
+    _shown: tuple[str, ...] = ()  # the attributes that repr lists
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        module = super().__new__(cls)
+        module.training = True  # here, so that a subclass may leave out super().__init__()
+        return module
+
+    def __init__(self) -> None:
+        pass
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the module itself, not this method."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward method; define forward(self, x).")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        mode = current.mode
+        outer = mode.scope
+        mode.scope = (weakref.ref(self), outer)
+        try:
+            out = self.forward(*args, **kwargs)
+        finally:
+            mode.scope = outer
+        for hook in self._hooks:
+            replacement = hook(self, args, out)
+            out = out if replacement is None else replacement
+        return out
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> "Hook":
+        """Call `hook(module, args, output)` after each call; a result other than None replaces the output."""
+        self._hooks = (*self._hooks, hook)
+        return Hook(self, hook)
+
+    def register_buffer(self, name: str, value: Array | None, persistent: bool = True) -> None:
+        """Keep state that is not learned as a tensor attribute, saved in `state_dict` if `persistent`.
+
+        Update it with `self.name.data = value`, which compiled functions follow.
+        """
+        self._buffers = {**self._buffers, name: persistent}
+        value = value.detach() if isinstance(value, Tensor) else value
+        setattr(self, name, None if value is None else Tensor(value))
+
+    # Walking the tree
+
+    def _attributes(self) -> Mapping[str, Any]:
+        return vars(self)
+
+    def _members(self) -> Iterator[tuple[str, Any]]:
+        for name, value in self._attributes().items():
+            yield from _held(name, value)
+
+    def _paths(self, prefix: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, "Module"]]:
+        """Each module under every name it has. A reference back to an owner is not followed."""
+        yield prefix, self
+        above = (*above, id(self))
+        for name, member in self._members():
+            if isinstance(member, Module) and id(member) not in above:
+                yield from member._paths(_joined(prefix, name), above)
+
+    def _own_tensors(self, kinds: tuple[str, ...]) -> Iterator[tuple[str, Tensor]]:
+        for name, member in self._members():
+            if name in self._buffers:
+                if ("saved" if self._buffers[name] else "unsaved") in kinds:
+                    yield name, member
+            elif "parameter" in kinds and isinstance(member, Tensor) and _is_parameter(member):
+                yield name, member
+
+    def _tensors(self, *kinds: str) -> Iterator[tuple[str, Tensor]]:
+        for prefix, module in self._paths():
+            for name, tensor in module._own_tensors(kinds):
+                yield _joined(prefix, name), tensor
+
+    def named_parameters(self) -> list[tuple[str, Tensor]]:
+        """Each parameter once, with its dotted name."""
+        return _once(self._tensors("parameter"))
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        """Each buffer once, with its dotted name."""
+        return _once(self._tensors("saved", "unsaved"))
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        """This module (named "") and every one inside it, once each."""
+        return _once(self._paths())
+
+    def named_children(self) -> list[tuple[str, "Module"]]:
+        """The modules that this one holds directly, with their names."""
+        return _once((name, member) for name, member in self._members() if isinstance(member, Module))
+
+    def parameters(self) -> list[Tensor]:
+        """Each parameter once, frozen ones included."""
+        return [tensor for _, tensor in self.named_parameters()]
+
+    def buffers(self) -> list[Tensor]:
+        """Each buffer once."""
+        return [tensor for _, tensor in self.named_buffers()]
+
+    def modules(self) -> list["Module"]:
+        """This module and every one inside it."""
+        return [module for _, module in self.named_modules()]
+
+    def children(self) -> list["Module"]:
+        """The modules that this one holds directly."""
+        return [module for _, module in self.named_children()]
+
+    # Changing the whole tree
+
+    def apply(self, function: Callable[["Module"], Any]) -> Self:
+        """Call `function` on every module, each after those inside it."""
+        seen: set[int] = set()
+
+        def visit(module: Module) -> None:
+            if id(module) not in seen:
+                seen.add(id(module))
+                for child in module.children():
+                    visit(child)
+                function(module)
+
+        visit(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set training mode, in which dropout drops and batch normalisation follows the batch."""
+        if not isinstance(mode, (bool, np.bool_)):
+            raise TypeError(f"train() takes True or False, not {type(mode).__name__}. To train, use tb.fit.")
+        self.training = bool(mode)
+        for child in self.children():
+            if not any(module is self for module in child.modules()):
+                child.train(mode)  # a subclass may override it, to keep a part frozen
+            elif child.training != mode:  # it refers back to us
+                child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """Leave training mode."""
+        return self.train(False)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear every parameter's gradient."""
+        for parameter in self.parameters():
+            gradient = parameter.gradient
+            if gradient is not None:
+                empty = set_to_none or gradient.read() is None
+                gradient.replace(None if empty else np.zeros(parameter.shape, parameter.dtype))
+
+    def requires_grad_(self, required: bool = True) -> Self:
+        """Freeze or unfreeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = required
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """Convert the float parameters, their gradients and the buffers in place, and return the module."""
+        dtype = float_dtype(dtype)
+        for tensor in self.parameters() + self.buffers():
+            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
+                gradient = tensor.grad
+                tensor.become(Tensor(tensor.numpy(), tensor.requires_grad, dtype, tensor.name))
+                tensor.grad = gradient
+        return self
+
+    # Saving and loading
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of the parameters and saved buffers as ndarrays, under PyTorch's names."""
+        return {
+            name: np.array(tensor.concrete("state_dict()"), order="C")
+            for name, tensor in self._tensors("parameter", "saved")
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> KeyReport:
+        """Copy values into the parameters and buffers, which keep their dtypes.
+
+        If anything does not fit, the error lists it all and nothing is changed. With `strict=False`, missing
+        and unexpected keys are passed over and returned.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"load_state_dict needs a dict of arrays, but got {type(state).__name__}. Pass "
+                "model.state_dict() or tb.load(path)."
+            )
+        tensors = dict(self._tensors("parameter", "saved"))
+        values: dict[int, tuple[str, np.ndarray]] = {}
+        faults = []
+        for name in filter(state.__contains__, tensors):
+            try:
+                value = _fitted(state[name], tensors[name])
+                twin, earlier = values.setdefault(id(tensors[name]), (name, value))
+                if earlier is not value and not np.array_equal(earlier, value, equal_nan=True):
+                    raise ValueError(f"the model ties it to {twin}, but their values differ")
+            except (TypeError, ValueError) as error:
+                faults.append(f"{name}: {error}")
+        report = KeyReport(
+            [name for name, tensor in tensors.items() if id(tensor) not in values and name not in state],
+            [name for name in state if name not in tensors],
+        )
+        if strict:
+            faults += [
+                f"{name}: missing; the model has {tensors[name].shape}" for name in report.missing_keys
+            ]
+            faults += [f"{name}: unexpected{_shape_note(state[name])}" for name in report.unexpected_keys]
+        if faults:
+            raise ValueError(
+                "\n  ".join(
+                    [f"The state does not fit this {type(self).__name__}, which is unchanged:", *faults]
+                )
+                + "\nBuild the model as it was saved, or pass strict=False to load only the keys in common."
+            )
+        for name, value in values.values():
+            tensors[name].data = value
+        return report
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings that repr shows."""
+        settings = [f"{name}={getattr(self, name)!r}" for name in self._shown]
+        if getattr(self, "bias", True) is None:
+            settings.append("bias=False")
+        dtypes = {str(tensor.dtype) for _, tensor in self._own_tensors(("parameter",))}
+        return ", ".join(settings + [f"dtype={dtype}" for dtype in sorted(dtypes - {"float64"})])
+
+    def __repr__(self) -> str:
+        return self._outline(())
+
+    def _outline(self, above: tuple[int, ...]) -> str:
+        above = (*above, id(self))
+        lines = [
+            f"({name}): {member._outline(above) if type(member).__repr__ is Module.__repr__ else member}"
+            for name, member in self._members()
+            if isinstance(member, Module) and id(member) not in above
+        ]
+        settings = self.extra_repr()
+        if not lines:
+            return f"{type(self).__name__}({settings})"
+        body = "\n".join([settings, *lines] if settings else lines).replace("\n", "\n  ")
+        return f"{type(self).__name__}(\n  {body}\n)"
+
+
+class Hook(NamedTuple):
+    """A hook on a module. `remove()` takes it off."""
+
+    module: Module
+    function: Callable[..., Any]
+
+    def remove(self) -> None:
+        self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self.function)
+
+
+def _shape_note(value: Any) -> str:
+    return f"; the state has {tuple(value.shape)}" if hasattr(value, "shape") else ""
+
+
+def _fitted(value: Any, tensor: Tensor) -> np.ndarray:
+    """A saved value in the tensor's dtype, or an error that says why it does not fit."""
+    value = real_array(concrete(value, "load_state_dict()"))
+    if value.shape != tensor.shape:
+        raise ValueError(f"the state has shape {value.shape}, but the model has {tensor.shape}")
+    with np.errstate(all="ignore"):
+        converted = value.astype(tensor.dtype)
+    lost = np.isinf(converted) & np.isfinite(value) if tensor.dtype.kind == "f" else converted != value
+    if lost.any():
+        raise ValueError(f"the value {value[lost].flat[0]} cannot be held in the model's {tensor.dtype}")
+    return converted
+
+
+def float_dtype(dtype: Any) -> np.dtype:
+    """A layer's `dtype=` argument, which is float64 by default."""
+    dtype = np.dtype(dtype)
+    if dtype.kind != "f":
+        raise TypeError(f"A layer's dtype must be a float type such as np.float32, but got {dtype}.")
+    return dtype
+
+
+def functional_call(
+    model: Module, params: Mapping[str, Array], args: Any = (), kwargs: Mapping[str, Any] | None = None
+) -> Any:
+    """`model(*args, **kwargs)` with `params` standing in for the parameters and buffers that it names.
+
+    This makes a model a function of its weights, for `tb.grad`, `tb.vmap` and the other transforms. `args` is
+    a tuple or one argument. The model's own tensors are back in place afterwards.
+    """
+    if not isinstance(params, Mapping):
+        raise TypeError(
+            f"functional_call needs a dict from names to values, but got {type(params).__name__}. Start from "
+            "model.state_dict() or dict(model.named_parameters())."
+        )
+    tensors = dict(model._tensors("parameter", "saved", "unsaved"))
+    chosen: dict[int, str] = {}
+    for name, value in params.items():
+        if name not in tensors:
+            raise ValueError(f"The model has no parameter or buffer {name!r}; it has {', '.join(tensors)}.")
+        if shape_of(value) != tensors[name].shape:
+            raise ValueError(f"{name} needs shape {tensors[name].shape}, but got {shape_of(value)}.")
+        twin = chosen.setdefault(id(tensors[name]), name)
+        other = params[twin]
+        if other is not value and (isinstance(value, Box) or not np.array_equal(other, value)):
+            raise ValueError(
+                f"{twin} and {name} are one tied tensor, but got two values. Pass one of the names, as "
+                "dict(model.named_parameters()) does."
+            )
+    with substituted([tensors[name] for name in chosen.values()], [params[name] for name in chosen.values()]):
+        return model(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
