@@ -18,7 +18,7 @@ from .backward import backpropagate
 from .graph import Node, leaf_node
 from .storage import snapshot
 from .tensor import Tensor, make, unboxed
-from .tree import flatten, flatten_like, unflatten
+from .tree import Structure, flatten, flatten_like, unflatten
 
 
 def as_input(value: Any) -> Array:
@@ -39,6 +39,19 @@ def as_result(value: Array) -> Array:
     if not shape_of(value) and dtype_of(value) == np.float64:
         return to_number(value)
     return cast(value, dtype=dtype_of(value)) if isinstance(value, Box) else np.array(value)[()]
+
+
+def float_dtype(value: Array) -> np.dtype:
+    """The dtype of a derivative of `value`."""
+    dtype = dtype_of(value)
+    return dtype if dtype.kind == "f" else np.dtype(float)
+
+
+def without_aux(structure: Structure) -> Structure:
+    """The structure of the value in a result (value, extra)."""
+    if structure is None or structure[1] is not None or len(structure[2]) != 2:
+        raise TypeError("With has_aux=True the function must return a pair (value, extra).")
+    return structure[2][0]
 
 
 class Tape:
@@ -124,9 +137,7 @@ def value_and_grad(
         tape = Tape(*with_respect_to(f, argnums, args, kwargs))
         structure = tape.output_structure
         if has_aux:
-            if structure is None or structure[1] is not None or len(structure[2]) != 2:
-                raise TypeError("With has_aux=True the function must return a pair (value, extra).")
-            structure = structure[2][0]
+            structure = without_aux(structure)
         if structure is not None or shape_of(tape.values[0]):
             found = f"shape {shape_of(tape.values[0])}" if structure is None else f"a {structure[0].__name__}"
             raise TypeError(

@@ -300,8 +300,8 @@ class Tensor(Storage, ArrayLike):
             )
         elif self.requires_grad and not self._node.freed and self.level < current.mode.lowest_level:  # type: ignore[union-attr]
             raise RuntimeError(
-                "Changing a result in place under no_grad would cut it from its graph. Do it outside no_grad, "
-                "or on y.detach()."
+                "Changing a result in place under no_grad would cut it from its graph. Do it outside "
+                "no_grad, or on y.detach()."
             )
         else:
             recorder = current.mode.recorder
@@ -364,6 +364,15 @@ def unboxed(value: Array) -> Array:
     if isinstance(value, Tensor) and value._node is None and value.level == TENSOR_LEVEL:
         return value.read()
     return value
+
+
+def as_operand(value: Any) -> Array:
+    """An argument from a lower level, ready for a rule: a number, an ndarray or a box of one."""
+    if type(value) in NUMBERS:
+        return value
+    if not isinstance(value, Box):
+        return real_array(value)
+    return value.as_tensor() if value.level == VALUE_LEVEL else unboxed(value)  # type: ignore[attr-defined]
 
 
 def _restore(

@@ -44,21 +44,32 @@ def flatten_like(structure: Structure, tree: Any, what: str) -> list[Any]:
     """The leaves of `tree` in the order of `structure`; dicts are matched by key."""
     if structure is None:
         return [tree]
+    pairs = zip(structure[2], _children(structure, tree, what))
+    return [leaf for child, item in pairs for leaf in flatten_like(child, item, what)]
+
+
+def spread_over(structure: Structure, prefix: Any, what: str) -> list[Any]:
+    """One setting for each leaf of `structure`, from a tree that may give one for a whole branch."""
+    if structure is None:
+        return [prefix]
+    children = structure[2]
+    nested = isinstance(prefix, (list, tuple, dict))
+    items = _children(structure, prefix, what) if nested else [prefix] * len(children)
+    return [leaf for child, item in zip(children, items) for leaf in spread_over(child, item, what)]
+
+
+def _children(structure: Structure, tree: Any, what: str) -> list[Any]:
     kind, keys, children = structure
     if keys is not None and isinstance(tree, dict) and set(tree) == set(keys):
-        items = [tree[key] for key in keys]
-    elif keys is None and isinstance(tree, (list, tuple)) and len(tree) == len(children):
-        items = list(tree)
-    elif structure == _NOTHING and tree is None:
-        items = []
-    else:
-        expected = (
-            f"a dict with keys {list(keys)}" if keys is not None else f"a {kind.__name__} of {len(children)}"
-        )
-        raise ValueError(
-            f"{what} must be nested like the values it goes with: expected {expected}, got {tree!r:.80}."
-        )
-    return [leaf for child, item in zip(children, items) for leaf in flatten_like(child, item, what)]
+        return [tree[key] for key in keys]
+    if keys is None and isinstance(tree, (list, tuple)) and len(tree) == len(children):
+        return list(tree)
+    if structure == _NOTHING and tree is None:
+        return []
+    expected = f"a {kind.__name__} of {len(children)}" if keys is None else f"a dict with keys {list(keys)}"
+    raise ValueError(
+        f"{what} must be nested like the values it goes with: expected {expected}, got {tree!r:.80}."
+    )
 
 
 def tree_map(function: Callable[[Any], Any], tree: Any) -> Any:
