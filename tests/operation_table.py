@@ -26,7 +26,8 @@ import numpy as np
 from hypothesis import strategies as st
 
 import tinygrad_bp as tb
-from tinygrad_bp.ops import Op
+from tinygrad_bp.ops import FUNCTIONS, Op
+from tinygrad_bp.ops.dispatch import name_of
 
 DOCS = Path(__file__).parent.parent / "docs" / "operations.md"
 LIST_HEADING = "## Supported functions\n"
@@ -101,15 +102,10 @@ class Row:
 
 
 def public_name(subject):
-    if isinstance(subject, tuple):
-        return f"np.{subject[0].__name__}.{subject[1]}"
     if isinstance(subject, Op):
         return subject.name
-    if isinstance(subject, np.ufunc):
-        return f"np.{subject.__name__}"
-    module = getattr(subject, "__module__", "")
-    if module.startswith("numpy"):
-        return f"{module.replace('numpy', 'np')}.{subject.__name__}"
+    if subject in FUNCTIONS:
+        return name_of(subject)
     return f"tb.{subject.__name__}" if subject.__name__ in tb.__all__ else subject.__name__
 
 

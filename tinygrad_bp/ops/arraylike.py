@@ -99,6 +99,9 @@ class NumberLike(Box):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
@@ -123,7 +126,9 @@ class ArrayLike(NumberLike):
         _method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take)
     )
     clip, round, dot, diagonal, trace = map(_method, (np.clip, np.round, np.dot, np.diagonal, np.trace))
-    astype = _method(np.astype)
+    argpartition, searchsorted, put = map(_method, (np.argpartition, np.searchsorted, np.put))
+    astype, conj = _method(np.astype), _unary(np.conjugate)
+    real, imag = property(np.real), property(np.imag)
 
     @property
     def shape(self) -> Shape:
@@ -140,6 +145,14 @@ class ArrayLike(NumberLike):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
 
     @property
     def T(self) -> Array:

@@ -13,7 +13,7 @@ from .shapes import axes_of, broadcast_op, kept_shape, reshape, reshape_op, tran
 
 
 def declare_along(name: str, kernel: Callable[..., Array], *rules: Rule | None, **options: Any) -> Op:
-    """Declare an operation that treats each line along its non-negative `axis` apart, so vmap needs no loop."""
+    """Declare an operation that treats each line along its non-negative `axis` apart, so it batches."""
 
     def batch(args: Sequence[Array], batched: Sequence[bool], axis: int, **settings: Any) -> Array:
         size = next(shape_of(arg)[0] for arg, has in zip(args, batched) if has)

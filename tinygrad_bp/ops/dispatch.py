@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .record import Box, concrete
+import numpy as np
+
+from .record import Box, as_array, concrete
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,25 +23,68 @@ def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
 
 
 def call_ufunc(ufunc: Any, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
-    if method == "__call__":
-        if not kwargs and ufunc in FUNCTIONS:
+    if method == "__call__" and ufunc in FUNCTIONS:
+        if not kwargs:
             return FUNCTIONS[ufunc](*args)
-        return call_unboxed(ufunc, f"np.{ufunc.__name__}", args, kwargs)
-    if (ufunc, method) in FUNCTIONS and _accepts(FUNCTIONS[ufunc, method], args, kwargs):
-        return FUNCTIONS[ufunc, method](*args, **kwargs)
-    return call_unboxed(getattr(ufunc, method), f"np.{ufunc.__name__}.{method}", args, kwargs)
+        if ufunc.nout == 1 and not ufunc.signature and kwargs.keys() <= {"out", "where", "dtype"}:
+            if "out" not in kwargs or isinstance(kwargs["out"][0], Box):
+                return _call_with_options(FUNCTIONS[ufunc], args, **kwargs)
+    if method == "outer" and ufunc in FUNCTIONS:
+        left, right = map(as_array, args)
+        return ufunc(np.reshape(left, left.shape + (1,) * len(right.shape)), right, **kwargs)
+    if method == "__call__":
+        return _call(ufunc, ufunc, args, kwargs)
+    return _call((ufunc, method), getattr(ufunc, method), args, kwargs)
+
+
+def _call_with_options(
+    ours: Callable[..., Any], args: Any, out: Any = None, where: Any = True, dtype: Any = None
+) -> Any:
+    if dtype is not None:
+        args = [np.astype(as_array(arg), dtype) for arg in args]
+    if where is True:
+        result = ours(*args)
+    else:
+        with np.errstate(all="ignore"):  # what is not chosen is computed all the same
+            result = np.where(where, ours(*args), False if out is None else out[0])
+    return result if out is None else _stored(result, out[0])
+
+
+def _stored(result: Any, out: Any) -> Any:
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise TypeError(
+            f"Cannot store a result of {result.dtype} in out= of {out.dtype}; give it a float dtype."
+        )
+    out[...] = result
+    return out
 
 
 def call_function(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    ours = FUNCTIONS.get(function)
-    if ours is not None:
+    return _call(function, function, args, kwargs)
+
+
+def _call(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    ours = FUNCTIONS.get(key)
+    if "out" in kwargs and ours is not None:
+        out = kwargs["out"][0] if type(kwargs["out"]) is tuple else kwargs["out"]
+        if out is None or isinstance(out, Box):
+            result = _call(key, function, args, {name: kwargs[name] for name in kwargs if name != "out"})
+            return result if out is None else _stored(result, out)
+    elif ours is not None:
         try:
             return ours(*args, **kwargs)
         except TypeError:
             if _accepts(ours, args, kwargs):
                 raise
-    name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
-    return call_unboxed(function, name, args, kwargs)
+    return _call_unboxed(function, name_of(key), args, kwargs)
+
+
+def name_of(key: Any) -> str:
+    """How users write a key of FUNCTIONS."""
+    if isinstance(key, tuple):
+        return f"np.{key[0].__name__}.{key[1]}"
+    module = getattr(key, "__module__", "numpy" if getattr(np, key.__name__, None) is key else None)
+    return f"{module.replace('numpy', 'np')}.{key.__name__}" if module else key.__name__
 
 
 def unboxed(x: Any, unbox: Callable[[Box], Any]) -> Any:
@@ -51,7 +96,7 @@ def unboxed(x: Any, unbox: Callable[[Box], Any]) -> Any:
     return unbox(x) if isinstance(x, Box) else x
 
 
-def call_unboxed(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_unboxed(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Let NumPy do what we have no operation for, provided that no derivative is lost."""
 
     def unbox(x: Box) -> Any:
@@ -59,6 +104,11 @@ def call_unboxed(function: Any, name: str, args: Any, kwargs: dict[str, Any]) ->
             raise TypeError(_refusal(name, kwargs, known=function in FUNCTIONS))
         return x.for_numpy(name) if hasattr(x, "for_numpy") else concrete(x, name)
 
+    if name.endswith(".at") and isinstance(args[0], Box):  # ufunc.at may write even to a read-only array
+        target = np.array(unbox(args[0]))
+        function(target, *unboxed(args[1:], unbox))
+        args[0][...] = target
+        return None
     return function(*unboxed(args, unbox), **unboxed(kwargs, unbox))
 
 

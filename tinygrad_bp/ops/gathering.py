@@ -85,7 +85,7 @@ def choose(a: Array, choices: Sequence[Array], *, mode: str = "raise") -> Array:
 def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Array = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(
-            f"np.select got {len(condlist)} conditions and {len(choicelist)} choices; give one of each per case."
+            f"np.select got {len(condlist)} conditions and {len(choicelist)} choices; pair them up."
         )
     for condition, choice in reversed(list(zip(condlist, choicelist))):
         default = where(condition, choice, default)

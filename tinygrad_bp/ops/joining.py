@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .axes import one_axis, part, with_shape
 from .dispatch import implements
@@ -137,3 +137,12 @@ def apply_along_axis(func1d: Any, axis: int, arr: Array, *args: Any, **kwargs: A
     added = len(results.shape) - 1
     results = reshape(results, lines.shape[:-1] + results.shape[1:])
     return moveaxis(results, range(-added, 0), range(axis, axis + added))
+
+
+@implements(np.apply_over_axes)
+def apply_over_axes(func: Any, a: Array, axes: Any) -> Array:
+    rank = len(shape_of(a))
+    for axis in normalize_axis_tuple(axes, rank, allow_duplicate=True):
+        a = func(a, axis)
+        a = a if len(shape_of(a)) == rank else np.expand_dims(a, axis)
+    return a

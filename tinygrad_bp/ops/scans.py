@@ -1,4 +1,4 @@
-"""Running sums and products, and the product. No rule divides by an element, so zeros are right at any order."""
+"""Running sums and products. No rule divides by an element, so zeros are right at any order."""
 
 from typing import Any
 

@@ -47,22 +47,20 @@ def var(
     a: Array,
     axis: Any = None,
     dtype: Any = None,
-    out: None = None,
+    *,
     ddof: float = 0,
     keepdims: bool = False,
-    *,
     where: Array = True,
     mean: Array = None,
     correction: float | None = None,
 ) -> Array:
-    if out is not None:
-        raise TypeError("np.var and np.std cannot write to out=; assign the result.")
     a = as_float(a) if dtype is None else astype(a, dtype)
     axis, ddof = axes_of(a, axis), ddof if correction is None else correction
     count = count_where(a, axis, keepdims, where)
     if where is True and mean is None:
         squares = squared_deviations(a, axis=axis, keepdims=bool(keepdims))
     else:
+        a = keep(a, where)
         if mean is None:  # as in `centred`, but the first element may be left out
             a = a - max(stop_gradient(a), axis, keepdims=True, where=where, initial=-np.inf)
             mean = np.mean(a, axis, keepdims=True, where=where)

@@ -198,6 +198,7 @@ heaviside = elementwise(
 nextafter = elementwise("nextafter", np.nextafter, lambda g, out, x, y: g, None, zeros="routes")
 implements(np.fabs)(lambda x: ew.absolute(floating(x)))
 implements(np.conjugate, np.real)(lambda val: positive(val))
+implements(np.angle)(lambda z, deg=False: arctan2(0.0, ew.stop_gradient(z)) * (180 / math.pi if deg else 1))
 implements(np.real_if_close)(lambda a, tol=100: positive(a))
 
 

@@ -1,0 +1,225 @@
+"""Sorting and order statistics. Equal elements could have come in any order, so they share the gradient."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .axes import as_float, as_lines, declare_along, one_axis, part
+from .dispatch import implements
+from .elementwise import astype, cast, elementwise, floor, isnan, keep, maximum, minimum, stop_gradient, where
+from .gathering import flat_places, take_along_axis
+from .indexing import put_add, take_op
+from .queries import argsort_op
+from .rearranging import moveaxis, ravel
+from .record import NUMBERS, Array, Box, Op, as_array, concrete, declare, dtype_of, shape_of
+from .shapes import broadcast_op, reshape_op, sum_op
+from .ufuncs import ceil, rint
+
+
+def _tie_mean(g: np.ndarray, ordered: np.ndarray, axis: int) -> np.ndarray:
+    """g, averaged over each run of equal elements."""
+    ordered = np.moveaxis(ordered, axis, -1)
+    starts = np.ones(ordered.shape, bool)
+    starts[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
+    if starts.all():
+        return g
+    edges = np.flatnonzero(starts)
+    lengths = np.diff(edges, append=starts.size)
+    means = np.add.reduceat(np.moveaxis(g, axis, -1).ravel(), edges) / lengths.astype(g.dtype)
+    return np.moveaxis(means.repeat(lengths).reshape(starts.shape), -1, axis)
+
+
+tie_mean: Op = declare_along(
+    "tie_mean",
+    _tie_mean,
+    lambda g, out, values, ordered, axis: tie_mean(g, ordered, axis=axis),
+    None,
+    kind="linear",
+    zeros="routes",
+)
+
+
+def _unsort(g: Array, out: Array, x: Array, axis: int) -> Array:
+    shape = shape_of(x)
+    places = flat_places(shape, argsort_op(x, axis=axis, kind=None), axis)
+    return reshape_op(
+        put_add(tie_mean(g, out, axis=axis), places, axis=0, size=math.prod(shape)), shape=shape
+    )
+
+
+def _unpartition(g: Array, out: Array, x: Array, axis: int, kth: tuple[int, ...]) -> Array:
+    order = argsort_op(out, axis=axis, kind=None)
+    return _unsort(take_along_axis(g, order, axis), take_along_axis(out, order, axis), x, axis)
+
+
+sort_op = declare_along("sort", lambda x, axis: np.sort(x, axis), _unsort, zeros="selects")
+partition_op = declare_along(
+    "partition", lambda x, axis, kth: np.partition(x, kth, axis), _unpartition, zeros="selects"
+)
+
+
+@implements(np.sort)
+def sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
+    a, axis = one_axis(a, axis)
+    return sort_op(a, axis=axis)
+
+
+@implements(np.partition)
+def partition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+    a, axis = one_axis(a, axis)
+    return partition_op(a, axis=axis, kth=tuple(np.ravel(concrete(kth, "np.partition")).tolist()))
+
+
+@implements(np.unique)
+def unique(
+    ar: Array,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    **options: Any,
+) -> Any:
+    values = concrete(ar, "np.unique, whose shape depends on the data")
+    distinct, index, inverse, counts = np.unique(values, True, True, True, axis, **options)
+    if ar.differentiated:
+        lines, axis = one_axis(ar, axis)
+        groups = np.argsort(inverse.ravel(), kind="stable")
+        labels = np.expand_dims(inverse.ravel()[groups], [a for a in range(len(lines.shape)) if a != axis])
+        means = tie_mean(take_op(lines, groups, axis=axis), np.broadcast_to(labels, lines.shape), axis=axis)
+        distinct = _valued(distinct, take_op(means, counts.cumsum() - counts, axis=axis))
+    extras = [
+        x
+        for x, wanted in ((index, return_index), (inverse, return_inverse), (counts, return_counts))
+        if wanted
+    ]
+    return (distinct, *extras) if extras else distinct
+
+
+_valued = declare(  # the first argument, with the derivatives of the second
+    "valued",
+    lambda value, x: value,
+    None,
+    lambda g, out, value, x: g,
+    kind="elementwise",
+    zeros="routes",
+    fused=True,
+)
+
+# Quantiles
+
+
+def _share_among_equals(g: Array, out: Array, lines: Array, values: Array) -> Array:
+    equal = (lines == values) | (isnan(lines) & isnan(values))
+    count = sum_op(cast(equal, dtype=dtype_of(lines)), axis=(len(shape_of(equal)) - 1,), keepdims=True)
+    return keep(g / count, equal)
+
+
+# `values` are elements of `lines`, found without a gradient. Comparing is cheaper than undoing a sort.
+found_in = declare(
+    "found_in", lambda lines, values: values, _share_among_equals, None, fused=True, zeros="selects"
+)
+_FEW = 4  # quantiles per line, above which undoing the sort is cheaper
+
+# Hyndman and Fan's (1996) continuous estimators, by their alpha and beta.
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (0.5, 0.5),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+_POSITIONS = {  # where quantile q lies among n sorted elements, counting from 0
+    "linear": lambda n, q: (n - 1) * q,
+    "lower": lambda n, q: floor((n - 1) * q),
+    "higher": lambda n, q: ceil((n - 1) * q),
+    "nearest": lambda n, q: rint((n - 1) * q),
+    "midpoint": lambda n, q: (floor((n - 1) * q) + ceil((n - 1) * q)) / 2,
+    "inverted_cdf": lambda n, q: ceil(n * q) - 1,
+    "averaged_inverted_cdf": lambda n, q: (ceil(n * q) + floor(n * q) - 1) / 2,
+    "closest_observation": lambda n, q: rint(n * q) - 1,
+    **{
+        name: lambda n, q, alpha=alpha, beta=beta: n * q + (alpha + q * (1 - alpha - beta)) - 1
+        for name, (alpha, beta) in _PLOTTING_POSITIONS.items()
+    },
+}
+_PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
+
+
+def _checked_fractions(q: np.ndarray) -> np.ndarray:
+    if not np.all((q >= 0) & (q <= 1)):
+        raise ValueError(
+            f"Quantiles must be from 0 to 1, and percentiles from 0 to 100, but got the fractions {q}."
+        )
+    return q
+
+
+checked_fractions = elementwise("checked_fractions", _checked_fractions, lambda g, out, q: g, zeros="routes")
+
+
+def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
+    if method not in _POSITIONS:
+        raise ValueError(f"Got method={method!r}; expected one of {', '.join(_POSITIONS)}.")
+    lines, shape = as_lines(a if method in _PICKING else as_float(a), axis, keepdims)
+    dtype = (
+        lines.dtype if type(q) in NUMBERS or method in _PICKING else np.result_type(lines.dtype, dtype_of(q))
+    )
+    q = as_array(q)
+    last = len(lines.shape) - 1
+    if not lines.shape[-1]:
+        return broadcast_op(reshape_op(np.mean(lines, -1), shape=shape), shape=q.shape + shape)
+    few = math.prod(q.shape) <= _FEW
+    ordered = sort_op(stop_gradient(lines) if few else lines, axis=last)
+
+    def at(position: Array) -> Array:
+        index = broadcast_op(
+            cast(position, dtype=np.dtype(int)), shape=(*lines.shape[:-1], math.prod(q.shape))
+        )
+        values = take_along_axis(ordered, index, last)
+        return found_in(lines[..., None, :], values[..., None])[..., 0] if few else values
+
+    count = sum_op(ordered == ordered, axis=(last,), keepdims=True) if skip_nan else lines.shape[-1]
+    top = maximum(count - 1, 0)
+    position = _POSITIONS[method](count, checked_fractions(ravel(astype(q, np.float64))))
+    position = where(position < 0, 0, where(position > top, top, position))
+    if not skip_nan and lines.dtype.kind == "f":  # NaN sorts last, and makes every quantile NaN
+        position = where(isnan(part(ordered, last, -1, None)), top, position)
+    if method in _PICKING:
+        result = at(position)
+    else:
+        lower, upper = floor(position), ceil(position)
+        if isinstance(position, Box) and position.differentiated:  # the slope in q needs two neighbours
+            upper = minimum(lower + 1, top)
+            lower = maximum(upper - 1, 0)
+        low, high, weight = at(lower), at(upper), cast(position - lower, dtype=dtype)
+        with np.errstate(invalid="ignore"):
+            result = where((low == high) | isnan(high), high, (1 - weight) * low + weight * high)
+    return reshape_op(moveaxis(result, -1, 0), shape=q.shape + shape)
+
+
+def _declare_quantiles(quantile: Any, percentile: Any, median: Any, skip_nan: bool) -> None:
+    @implements(quantile)
+    def of_fraction(
+        a: Array,
+        q: Array,
+        axis: Any = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Array:
+        return _quantile(a, q, axis, method, keepdims, skip_nan)
+
+    @implements(percentile)
+    def of_percentage(a: Array, q: Array, axis: Any = None, **options: Any) -> Array:
+        return of_fraction(a, (q if type(q) in NUMBERS else as_array(q)) / 100, axis, **options)
+
+    @implements(median)
+    def of_half(
+        a: Array, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+    ) -> Array:
+        return of_fraction(a, 0.5, axis, keepdims=keepdims)
+
+
+_declare_quantiles(np.quantile, np.percentile, np.median, skip_nan=False)
+_declare_quantiles(np.nanquantile, np.nanpercentile, np.nanmedian, skip_nan=True)
