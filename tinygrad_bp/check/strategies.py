@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_bp._extras import require
+from .._extras import require
 
 if TYPE_CHECKING:
     import hypothesis.extra.numpy as hnp
