@@ -1,7 +1,8 @@
 """Matrix products, and the contraction of two arrays over named axes."""
 
+import functools
 import math
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -50,23 +51,84 @@ def matmul(a: Array, b: Array) -> Array:
     return matmul_op(a, b)
 
 
-def _contract(a: np.ndarray, b: np.ndarray, labels: tuple[Shape, Shape, Shape]) -> np.ndarray:
+Labels = tuple[Shape, Shape, Shape]
+
+
+def _layout(
+    own: Shape, shape: Shape, strides: Shape, batch: list[int], rows: list[int], columns: list[int]
+) -> tuple[Shape, Shape, bool]:
+    """How to turn an array into a stack of matrices: an order of axes, a shape, and whether to flip then.
+
+    If that takes a copy, its speed is set by the innermost loop, so the group of axes that ends in the
+    longer, denser run goes last. For sliding windows that is a row of the image and not of the window.
+    """
+    size, stride = dict(zip(own, shape)), dict(zip(own, strides))
+
+    def merit(group: list[int]) -> float:
+        axes = [label for label in reversed(group) if size[label] != 1]
+        run = 1
+        for label in axes:
+            if stride[label] != run * stride[axes[0]]:
+                break
+            run *= size[label]
+        return min(run, 64) / max(min(abs(stride[axes[0]]), 128), 8) if axes else 0
+
+    flip = merit(rows) > merit(columns)
+    groups = (batch, columns, rows) if flip else (batch, rows, columns)
+    axes = tuple([own.index(label) for group in groups for label in group])
+    sizes = [math.prod([size[label] for label in group]) for group in groups]
+    return axes, tuple(sizes if batch else sizes[1:]), flip
+
+
+@functools.lru_cache(maxsize=1024)
+def _contraction(labels: Labels, shapes: tuple[Shape, Shape], strides: tuple[Shape, Shape]) -> Any:
+    """The kernel of `contract` for operands that are laid out like these."""
     left, right, result = labels
-    sizes = dict(zip(left + right, a.shape + b.shape))
-    batch = [label for label in left if label in right and label in result]
-    summed = [label for label in left if label not in result]
-    rows = [label for label in left if label not in right]
-    columns = [label for label in right if label not in left]
-
-    def grouped(x: np.ndarray, own: Shape, *groups: Sequence[int]) -> np.ndarray:
-        x = x.transpose([own.index(label) for group in groups for label in group])
-        return x.reshape([math.prod([sizes[label] for label in group]) for group in groups])
-
-    product = grouped(a, left, batch, rows, summed) @ grouped(b, right, batch, summed, columns)
+    sizes = dict(zip(left + right, shapes[0] + shapes[1]))
+    # Within a group, axes follow the memory order of the larger operand, which then often needs no copy.
+    operands = sorted(zip(labels, shapes, strides), key=lambda operand: math.prod(operand[1]))
+    steps = {label: abs(step) for own, _, own_steps in operands for label, step in zip(own, own_steps)}
+    ordered = sorted(sizes, key=lambda label: -steps[label])
+    batch = [label for label in ordered if label in left and label in right and label in result]
+    summed = [label for label in ordered if label not in result]
+    rows = [label for label in ordered if label not in right]
+    columns = [label for label in ordered if label not in left]
+    height, width, depth = (math.prod([sizes[label] for label in group]) for group in (rows, columns, summed))
+    if depth == 1 or (height == 1 == width and (batch or len(summed) > 1)):  # nothing for BLAS to gain
+        small = [[ordered.index(label) for label in own] for own in labels]
+        return lambda a, b: np.einsum(a, small[0], b, small[1], small[2])
+    # Plain matrices come out in the order asked for. Otherwise the longer side goes last in memory, so that
+    # whatever reads the result next gets long runs.
+    plain = len(rows) == 1 == len(columns)
+    swap = result.index(rows[0]) > result.index(columns[0]) if plain else height > width
+    if swap:
+        rows, columns = columns, rows
+    first, second = (1, 0) if swap else (0, 1)
+    axes_a, shape_a, flip_a = _layout(labels[first], shapes[first], strides[first], batch, rows, summed)
+    axes_b, shape_b, flip_b = _layout(labels[second], shapes[second], strides[second], batch, summed, columns)
     order = batch + rows + columns
-    return product.reshape([sizes[label] for label in order]).transpose(
-        [order.index(label) for label in result]
-    )
+    shape, axes = [sizes[label] for label in order], [order.index(label) for label in result]
+
+    def kernel(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        a, b = (b, a) if swap else (a, b)
+        a, b = (
+            _for_blas(a.transpose(axes_a).reshape(shape_a)),
+            _for_blas(b.transpose(axes_b).reshape(shape_b)),
+        )
+        return _matmul(a.mT if flip_a else a, b.mT if flip_b else b).reshape(shape).transpose(axes)
+
+    return kernel
+
+
+def _for_blas(x: np.ndarray) -> np.ndarray:
+    """Rows that overlap, run backwards or have gaps would send NumPy to a loop that is many times slower."""
+    between, within = x.strides[-2:]
+    return x if within == x.itemsize and between >= within * x.shape[-1] else np.ascontiguousarray(x)
+
+
+def _contract(a: np.ndarray, b: np.ndarray, labels: Labels) -> np.ndarray:
+    a, b = np.asarray(a), np.asarray(b)
+    return _contraction(labels, (a.shape, b.shape), (a.strides, b.strides))(a, b)
 
 
 # `labels` names the axes of a, b and the result with integers, as in einsum. No label repeats within one
