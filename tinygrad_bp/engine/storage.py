@@ -99,10 +99,12 @@ class Storage:
 
     def lend(self) -> Array:
         """The buffer, for the user to keep and write to."""
-        self.own()
-        self._lent = True
         recorder = current.mode.recorder
-        return self._value if recorder is None else recorder.lend(self)
+        if recorder is not None:
+            return recorder.lend(self)
+        buffer = self.own()
+        self._lent = True
+        return buffer
 
 
 def _is_whole_buffer(value: Any) -> bool:

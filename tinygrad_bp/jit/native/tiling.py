@@ -1,0 +1,166 @@
+"""Chooses how to run a contraction: the layout of its result, the vector axis, the tile and the packing.
+
+Each choice gets a rough count of cycles, for a core that does two multiply-adds and two loads in each.
+"""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...ops.record import Shape
+from .ir import padded
+from .machine import Machine
+from .products import ADDEND, OUT, A, B, Product
+from .views import Axis, Order, ceil_div, dense_strides, merged
+
+PARALLEL_CYCLES = 25_000  # below this, handing work to another core costs more than it saves
+_PANEL_BYTES = 1 << 19  # a packed panel should stay in the second-level cache
+_CACHED_BYTES = 1 << 15  # an operand this small is read well in any order
+_LATENCY = 4
+_UNIT = Axis(1, (0, 0, 0, 0))
+
+
+class Contraction(NamedTuple):
+    """The strides of a, b and the addend along each axis of the result, and of a and b along the summed ones."""
+
+    shape: Shape
+    free: tuple[tuple[int, int, int], ...]
+    summed: tuple[Axis, ...]
+    dtype: np.dtype
+    adds: bool
+
+    def swapped(self) -> "Contraction":
+        summed = tuple([Axis(axis.size, (axis.strides[B], axis.strides[A], 0, 0)) for axis in self.summed])
+        return self._replace(free=tuple([(b, a, addend) for a, b, addend in self.free]), summed=summed)
+
+
+class Tiling(NamedTuple):
+    cycles: float
+    kernel: Product
+    order: Order  # of the result
+    swaps: bool  # whether the kernel's a is the contraction's b
+
+
+@functools.lru_cache(maxsize=1024)
+def best_tiling(problem: Contraction, wanted: Order | None, machine: Machine) -> Tiling:
+    """`wanted` is the layout that the result must end up in, if there is one."""
+    shape = problem.shape
+    plain = tuple(range(len(shape))) if wanted is None else wanted
+    vectors = math.prod(shape) / machine.lanes(problem.dtype)
+    options = []
+    for swaps, oriented in enumerate([problem, problem.swapped()]):
+        for order in dict.fromkeys([plain, *_orders(oriented)]):
+            strides = dense_strides(shape, order)
+            detour = 0 if strides == dense_strides(shape, plain) else vectors * (2 if wanted is None else 6)
+            axes = merged(
+                [Axis(shape[at], (*oriented.free[at][:2], strides[at], oriented.free[at][2])) for at in order]
+            )
+            for cycles, kernel in _kernels(oriented, axes or [_UNIT], machine):
+                options.append(Tiling(cycles + detour, kernel, order, bool(swaps)))
+    best = min(options, key=lambda option: option.cycles)
+    return best._replace(kernel=_shared_out(best.kernel, best.cycles, machine))
+
+
+def _orders(problem: Contraction) -> Iterator[Order]:
+    """Layouts whose innermost axis is one along which b moves, with b's other axes next to it."""
+    free = problem.free
+    of_b = sorted(
+        [at for at in range(len(free)) if free[at][B] and not free[at][A]], key=lambda at: -abs(free[at][B])
+    )
+    rest = [at for at in range(len(free)) if at not in of_b]
+    for innermost in of_b:
+        yield (*rest, *[at for at in of_b if at != innermost], innermost)
+
+
+def _kernels(problem: Contraction, axes: list[Axis], machine: Machine) -> Iterator[tuple[float, Product]]:
+    dtype = problem.dtype
+    *others, columns = axes
+    a_only = [axis for axis in others if not axis.strides[B]]
+    outer = tuple([axis for axis in others if axis.strides[B]])
+    by_b = merged(sorted(problem.summed, key=lambda axis: -abs(axis.strides[B]))) or [_UNIT]
+    for dots in (False, True):
+        # The longest summed axis goes innermost, unless vectors need one with unit strides.
+        last = max(by_b, key=lambda axis: (dots and axis.strides[:OUT] == (1, 1), axis.size))
+        if dots and last.strides[:OUT] != (1, 1):
+            continue
+        summed = list(by_b)
+        summed.remove(last)
+        for rows in a_only or [_UNIT]:
+            inner = list(a_only)
+            if a_only:
+                inner.remove(rows)
+            lanes = min(machine.lanes(dtype), padded((last if dots else columns).size))
+            kernel = Product(
+                (dtype,) * 5, outer, columns, tuple(inner), rows, (*summed, last), 1, 1, lanes, dots, 1, False,
+                problem.adds, 1, "",
+            )  # fmt: skip
+            yield min(_tiles(kernel, machine), key=lambda option: option[0])
+
+
+def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]:
+    rows, columns, last, dots = kernel.rows, kernel.columns, kernel.summed[-1], kernel.dots
+    size = kernel.dtypes[OUT].itemsize
+    count = 1 if dots else min(kernel.lanes, columns.size)
+    depth = math.prod([axis.size for axis in kernel.summed])
+    lines = depth // last.size
+    steps = lines * ceil_div(last.size, kernel.lanes) if dots else depth
+    outer = math.prod([axis.size for axis in kernel.outer])
+    inner = math.prod([axis.size for axis in kernel.inner])
+    load = lambda stride: 1 if dots or stride in (0, 1) else 3 if abs(stride) <= 4 else 2 * count
+    gathers = load(columns.strides[B]) > 1
+    scattered = depth * max(abs(axis.strides[B]) for axis in kernel.summed) * size > _CACHED_BYTES
+    transposes = any(axis.strides[B] == 1 and axis.size >= 4 for axis in kernel.summed)
+
+    for vectors in range(1, min(4, ceil_div(columns.size, count)) + 1):
+        width = min(vectors * count, columns.size)
+        panels = ceil_div(columns.size, width)
+        tallest = min(rows.size, 12, (machine.registers - vectors - 2) // vectors, 24 // vectors)
+        row_tiles = ceil_div(rows.size, tallest)
+        heights = {
+            ceil_div(rows.size, tiles)
+            for tiles in range(row_tiles, min(rows.size, 2 * row_tiles, row_tiles + 8) + 1)
+        }
+        for height in heights | {h for h in range(tallest // 2 + 1, tallest) if rows.size % h == 0}:
+            reuse = inner * ceil_div(rows.size, height)
+            sums = height * vectors
+            chains = max(1, min(2 * _LATENCY // sums, steps // lines // 4))
+            for packs in (False, True) if not dots and depth * width * size <= 4 * _PANEL_BYTES else (False,):
+                a_loads = height * (vectors if columns.strides[A] else 1) * load(columns.strides[A])
+                b_loads = vectors * (1 if packs else load(columns.strides[B]))
+                if scattered and not packs and not dots and width < columns.size and reuse > 1:
+                    b_loads += 2 * sums  # rows far apart fall into few cache sets
+                if depth * width * size > _PANEL_BYTES and reuse > 1:
+                    b_loads *= 4
+                step = max(sums / 2, (a_loads + b_loads) / 2, _LATENCY / chains) + 0.1 * (a_loads + b_loads)
+                finish = sums * (
+                    kernel.lanes.bit_length() + 1 if dots else 1 + kernel.adds * load(columns.strides[ADDEND])
+                )
+                packing = (
+                    packs
+                    * depth
+                    * vectors
+                    * (1.5 if not gathers else 4 if transposes else load(columns.strides[B]))
+                )
+                cycles = outer * panels * (reuse * (steps * step + 2 * lines + finish + 6) + packing)
+                # A smaller tile compiles sooner, so it wins a near tie.
+                choice = kernel._replace(tile_rows=height, tile_columns=width, chains=chains, packs=packs)
+                yield cycles * (1 + sums / 400) + 10 * packs, choice
+
+
+def _shared_out(kernel: Product, cycles: float, machine: Machine) -> Product:
+    """Divide the loop that splits most evenly among the threads. Each result is still summed by one thread."""
+    parts = min(machine.threads, int(2 * cycles // PARALLEL_CYCLES))
+    trips = {
+        "outer": kernel.outer[0].size if kernel.outer else 1,
+        "columns": ceil_div(kernel.columns.size, kernel.tile_columns),
+        "inner": kernel.inner[0].size if kernel.inner else 1,
+        "rows": ceil_div(kernel.rows.size, kernel.tile_rows),
+    }
+    if parts < 2:
+        return kernel
+    repacks = lambda loop: 1.15 if kernel.packs and loop in ("inner", "rows") else 1
+    shared = min(trips, key=lambda loop: ceil_div(trips[loop], parts) / trips[loop] * repacks(loop))
+    return kernel._replace(parts=min(parts, trips[shared]), shared=shared)
