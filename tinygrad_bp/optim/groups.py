@@ -20,7 +20,7 @@ LIMITS = {
     "min_damping": (1e-300, math.inf),
 }  # fmt: skip
 FLAGS = {"amsgrad", "centered", "maximize", "nesterov", "scaled"}
-COUNTS = {"history_size", "max_eval", "max_iter"}
+COUNTS = {"history_size", "max_eval", "max_iter", "max_nfev"}
 CHOICES = {"line_search_fn": ("strong_wolfe", None)}
 
 
