@@ -1,0 +1,127 @@
+"""The training step, and the batches that it is shown."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import nn
+from ..engine.tensor import Tensor
+from ..jit.compiled import compile
+from ..ops.record import Array, concrete
+from ..optim import Optimizer
+from .problem import Problem, one_number
+
+# A short last batch needs a program of its own, which costs about as much as this many eager steps. The
+# switch goes by the epoch's number alone, so that a resumed run rounds exactly as an unbroken one does.
+EAGER_SHORT_BATCHES = 100
+
+
+class Epochs(NamedTuple):
+    """Consecutive epochs: the number of the first, and for each the order in which it shows the rows."""
+
+    first: int
+    orders: np.ndarray
+
+
+class Steps:
+    """An epoch is `whole` batches of `size` rows and then, if `rest` rows remain, one batch of those."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        optimizer: Optimizer,
+        batch_size: int | None,
+        clip_norm: float | None,
+        native: bool,
+    ) -> None:
+        rows = len(problem.x)
+        self.size = rows if batch_size is None or optimizer.needs_closure else min(batch_size, rows)
+        self.whole, self.rest = divmod(rows, self.size)
+        if self.rest == 1 and any("BatchNorm" in type(module).__name__ for module in problem.intake.modules):
+            self.whole, self.rest = self.whole - 1, self.size + 1  # one row has no variance
+        self.per_epoch = self.whole + (self.rest > 0)
+        self.shares = np.array([self.size] * self.whole + [self.rest] * (self.rest > 0)) / rows
+        self.width = rows if self.per_epoch > 1 else 1  # of an order; a full batch needs none
+        if optimizer.needs_closure:
+            self.eager = _closure_step(problem, optimizer)
+        else:
+            self.eager = _gradient_step(problem, optimizer, clip_norm, batched=self.per_epoch > 1)
+        self.compiled: Any = (
+            compile(self.eager, quiet=True) if native and not optimizer.needs_closure else None
+        )
+
+    def epochs(self, first: int, count: int, rng: np.random.Generator | None) -> Epochs:
+        orders = np.tile(np.arange(self.width), (count, 1))
+        if rng is not None:
+            rng.permuted(orders, axis=1, out=orders)
+        return Epochs(first, orders)
+
+    @np.errstate(all="ignore")  # fit itself reports a run that overflows
+    def take(self, epochs: Epochs, start: int, stop: int) -> np.ndarray:
+        """Take steps `start` to `stop`, counted from the first of these epochs, and return their losses."""
+        if not self.rest or not self.whole:
+            return self._run(epochs.orders.reshape(-1, min(self.size, self.width))[start:stop], True)
+        losses = []
+        while start < stop:
+            epoch, batch = divmod(start, self.per_epoch)
+            order = epochs.orders[epoch]
+            if batch < self.whole:
+                end = min(self.whole, batch + stop - start)
+                losses.append(
+                    self._run(order[batch * self.size : end * self.size].reshape(-1, self.size), True)
+                )
+            else:
+                losses.append(
+                    self._run(order[None, -self.rest :], epochs.first + epoch >= EAGER_SHORT_BATCHES)
+                )
+            start += len(losses[-1])
+        return np.concatenate(losses)
+
+    def _run(self, batches: np.ndarray, native: bool) -> np.ndarray:
+        if native and self.compiled is not None and self.compiled.prepare(batches[0]):
+            losses = concrete(self.compiled.scan(batches), "fit")
+        else:
+            losses = [concrete(self.eager(rows), "fit") for rows in batches]
+        return np.asarray(losses, float).reshape(len(batches))
+
+
+def _gradient_step(
+    problem: Problem, optimizer: Optimizer, clip_norm: float | None, batched: bool
+) -> Callable[[Array], Array]:
+    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
+    trained = [p for group in optimizer.param_groups for p in group["params"]]
+    everything = list({id(p): p for p in trained + model.parameters()}.values())
+
+    def step(rows: Array) -> Array:
+        loss = one_number(
+            function(model(np.take(x, rows, 0)), np.take(y, rows, 0)) if batched else function(model(x), y)
+        )
+        if not isinstance(loss, Tensor) or not loss.requires_grad:
+            raise ValueError(
+                "The loss does not depend on any parameter that requires a gradient. Unfreeze some, and "
+                "compute the loss from the outputs without .item(), .numpy() or .detach()."
+            )
+        clear_gradients(everything)
+        loss.backward()
+        if clip_norm is not None:
+            nn.utils.clip_grad_norm_(trained, clip_norm)
+        optimizer.step()
+        clear_gradients(everything)  # so that a compiled step need not store them
+        return loss.detach()
+
+    return step
+
+
+def clear_gradients(tensors: list[Tensor]) -> None:
+    for tensor in tensors:
+        tensor.grad = None
+
+
+def _closure_step(problem: Problem, optimizer: Optimizer) -> Callable[[Array], Array]:
+    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
+    if optimizer.wants_residuals:
+        residuals = lambda: model(x) - y
+        return lambda rows: optimizer.step(residuals) * 2 / y.size
+    loss = lambda: one_number(function(model(x), y))
+    return lambda rows: optimizer.step(loss)
