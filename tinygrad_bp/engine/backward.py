@@ -1,16 +1,18 @@
 """The backward walk: the chain rule, applied to each node of a graph from the outputs to the leaves."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ..ops.elementwise import cast
+from ..ops.indexing import set_slice
 from ..ops.mode import current
 from ..ops.record import Array, dtype_of, shape_of
 from ..ops.shapes import broadcast_op, unbroadcast
 from .graph import Node, reverse_order
+from .inbox import Inbox
 from .masks import Masks
+from .recomputing import restored
 
 
 @np.errstate(all="ignore")  # a branch that was not taken may hold anything
@@ -29,46 +31,39 @@ def backpropagate(
                 "retain_graph=True to that call, run the forward pass again, or .detach() what is reused."
             )
     observer = current.mode.observer
-    pending = dict(seeds)  # for each node, the sum of what its users have sent so far
-    pools: dict[Node, dict[Any, list[Any]]] = {}
-    masks = Masks(order, live or {})
+    masks = Masks(order, live)
+    inbox = Inbox(seeds, masks)
+    recomputed: dict[Node, Array] = {}
     results = {}
-
-    def send(parent: Node, gradient: Array, mask: Array | None) -> None:
-        earlier = pending.get(parent)
-        if mask is not None or masks.live:
-            masks.meet(parent, mask, first=earlier is None)
-        pending[parent] = gradient if earlier is None else earlier + gradient
-
     for node in order:
-        if node in pools:  # n slices of one array are put back in one pass, not in n
-            for op, uses in pools.pop(node).items():
-                send(node, op.pooled([use for use, _ in uses]), masks.of_pool(op, uses, node))
-        g = pending.pop(node, None)
+        if node in inbox.pools:
+            inbox.empty_pools(node)
+        g = inbox.totals.pop(node, None)
         op = node.op
         if g is not None and (op is None or node.gradient is not None):
             results[node] = g
+        mask = masks.live.pop(node, None) if masks.live else None
         if op is None:
             continue
-        mask = masks.live.pop(node, None) if masks.live else None
+        saved = node if node.dropped is None else restored(node, recomputed)
         if g is None:
             pass
         elif op.pooled is not None and observer is None:
-            use = (g, node.inputs, node.settings)
-            pools.setdefault(node.parents[0], {}).setdefault(op, []).append((use, mask))  # type: ignore[arg-type]
+            inbox.pool(saved, g, mask)
+        elif op is set_slice and observer is None and inbox.can_undo_write(node, g, mask):
+            inbox.undo_write(node, g, mask)
         else:
-            gradients = apply_rules(node, g)
+            gradients = apply_rules(saved, g)
             sent: Sequence[Array] | None = None
             if mask is not None or op.zeros == "selects":
-                gradients, sent = masks.through(node, mask, gradients, apply_rules)
+                gradients, sent = masks.through(saved, mask, gradients, apply_rules)
             for index, parent in enumerate(node.parents):
-                gradient = gradients[index]
-                if parent is not None and gradient is not None:
+                if parent is not None and (gradient := gradients[index]) is not None:
                     if observer is not None:
                         observer.backward(node, index, g, gradient)
-                    send(parent, fitted(gradient, parent, op.name), sent and sent[index])
+                    inbox.send(parent, fitted(gradient, parent, op.name), sent and sent[index])
         if free:
-            node.inputs = node.out = None
+            node.free()
     return results
 
 

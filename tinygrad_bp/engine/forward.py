@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.elementwise import cast, keep, where
-from ..ops.mode import current, fresh_level
+from ..ops.elementwise import cast, isnan, keep
+from ..ops.mode import current, fresh_level, no_grad
 from ..ops.record import NUMBERS, Array, Op, dtype_of, shape_of
 from ..ops.shapes import broadcast_op
 from .backward import fitted
-from .graph import leaf_node
+from .graph import Node, leaf_node, reverse_order
+from .masks import probe
+from .recomputing import saved_values
 from .reverse import Tape, as_input, as_result, conformed, float_dtype, without_aux
 from .storage import snapshot
 from .tensor import Tensor, as_operand, as_tensor, make
@@ -82,8 +84,9 @@ def push(
         total, live = linear_map(op, [t and t[0] for t in tangents], out, inputs, settings), None
         masked = any(t is not None and t[1] is not None for t in tangents)
         if (masked and (op.zeros or thorough)) or (op.zeros and _leaves_gaps(op, tangents, out, inputs)):
-            probes = [t and _probe(t) for t in tangents]
-            live = np.isnan(linear_map(op, probes, out, inputs, settings))
+            probes = [t and probe(t[1], t[0].shape, t[0].dtype) for t in tangents]
+            with no_grad():
+                live = isnan(linear_map(op, probes, out, inputs, settings))
     if shape_of(total) != shape_of(out):
         total = broadcast_op(total, shape=shape_of(out))
     if type(total) in NUMBERS or total.dtype != dtype_of(out):
@@ -113,13 +116,6 @@ def _push_elementwise(
     for live in masks[1:]:
         masks[0] = masks[0] | live
     return total, masks[0]
-
-
-def _probe(tangent: Tangent) -> Array:
-    """NaN at the live elements and 0 elsewhere: a linear map spreads it to whatever they feed."""
-    rate, live = tangent
-    poison = np.full(rate.shape, np.nan, rate.dtype)
-    return poison if live is None else where(live, poison, 0)
 
 
 def _leaves_gaps(op: Op, tangents: Sequence[Tangent | None], out: Array, inputs: Sequence[Array]) -> bool:
@@ -175,6 +171,28 @@ def _by_transposing(
 
 
 _LINEAR_MAPS = {"linear": _by_reapplying, "bilinear": _by_product_rule}
+
+
+def push_forward(
+    tape: Tape, rates: Sequence[Array | None], masks: Sequence[Array | None] | None = None
+) -> list[Array | None]:
+    """The mirror of `tape.pull_back`: the tangent of each output leaf (None for zero), given the inputs'."""
+    known: dict[Node | None, Tangent | None] = {
+        node: (rate, masks and masks[index])
+        for index, (node, rate) in enumerate(zip(tape.inputs, rates))
+        if rate is not None
+    }
+    order = reverse_order([node for node in tape.outputs if node is not None])[::-1]
+    last_user = {parent: node for node in order for parent in node.parents}
+    last_user.update(dict.fromkeys(tape.outputs))  # type: ignore[arg-type]
+    for node, inputs, out in saved_values(order, {}):
+        tangents = [known.get(parent) for parent in node.parents]
+        if any(tangents):
+            known[node] = push(node.op, tangents, out, inputs, node.settings, thorough=masks is not None)
+        for parent in node.parents:
+            if last_user[parent] is node:
+                known.pop(parent, None)
+    return [tangent and tangent[0] for tangent in map(known.get, tape.outputs)]
 
 
 def jvp(f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from ..ops.record import Array, Op, Shape
+from ..ops.record import NUMBERS, Array, Op, Shape
 
 serials = itertools.count(1)  # leaves have serial 0
 AnyNode = TypeVar("AnyNode", bound=Any)
@@ -17,12 +17,15 @@ class Node:
     `inputs` and `out` are the values the rules need; `backward()` frees them and keeps the rest. `parents`
     lines up with `inputs`, with None for a constant; `constant_names` has the names of those that had one.
     `gradient` is where a leaf's gradient goes: a Gradient, or the Value that the leaf stands for.
+    `dropped` is set where a checkpoint let go of saved values, which recomputing.py brings back.
     """
 
     __slots__ = (
         "op", "inputs", "settings", "out", "parents", "shape", "dtype", "serial", "scope", "name",
-        "constant_names", "gradient",
+        "constant_names", "gradient", "dropped", "constants", "finished",
     )  # fmt: skip
+    constants: list[Any]  # set by `free` if an input was a constant
+    finished: bool  # set once backward() has been called on this node
 
     def __init__(
         self,
@@ -46,10 +49,23 @@ class Node:
         self.name: str | None = None
         self.constant_names: dict[int, str] | None = None
         self.gradient: Any = None
+        self.dropped: Any = None
+
+    def free(self) -> None:
+        """Let go of the arrays. Numbers, shapes and dtypes stay, so that equations can still be written."""
+        if None in self.parents:
+            self.constants = [
+                x if x is None or type(x) in NUMBERS else (x.shape, x.dtype) for x in self.inputs
+            ]
+        self.inputs = self.out = None
 
     @property
     def freed(self) -> bool:
         return self.inputs is None
+
+    def holding(self, inputs: Sequence[Array], out: Array, parents: Sequence["Node | None"]) -> "Node":
+        """The same operation with other saved values."""
+        return Node(self.op, inputs, self.settings, out, parents, self.shape, self.dtype)
 
 
 def leaf_node(shape: Shape, dtype: Any, gradient: Any = None, name: str | None = None) -> Node:

@@ -4,6 +4,9 @@
 every zero absorb NaN would be wrong too: `sqrt(x)**2` at 0 would get a silent 0. So only the zeros made by a
 selection absorb. A mask of the live elements travels back beside the gradient, through elementwise and shape
 operations, and stops at anything that mixes elements, such as a matrix product.
+
+The zeros in a Jacobian's one-hot seeds absorb too. For those the masks are thorough: they follow the pattern
+of any operation, which is found by feeding its rule NaN at the live elements and seeing where that arrives.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.elementwise import cast, keep
+from ..ops.elementwise import cast, isnan, keep
+from ..ops.mode import no_grad
 from ..ops.record import Array, Op, dtype_of, shape_of
 from ..ops.shapes import broadcast_op, unbroadcast
 from .graph import Node
@@ -21,18 +25,22 @@ from .graph import Node
 class Masks:
     """The live elements of each node that only selections have reached so far."""
 
-    def __init__(self, order: list[Node], live: dict[Node, Array]) -> None:
+    def __init__(self, order: list[Node], live: dict[Node, Array] | None = None) -> None:
         self.order = order
-        self.live = dict(live)
+        self.live = dict(live or {})
+        self.thorough = bool(live)
 
     @cached_property
     def wanted(self) -> set[Node | None]:
         """The nodes whose mask could reach a rule that multiplies. Others need none, which saves the work."""
         wanted: set[Node | None] = set()
         for node in reversed(self.order):
-            if node.op is not None and (
-                not wanted.isdisjoint(node.parents) if node.op.zeros else _multiplies(node.op)
-            ):
+            op = node.op
+            if op is None:
+                continue
+            if op.zeros is None and _multiplies(op):
+                wanted.add(node)
+            elif (op.zeros or self.thorough) and not wanted.isdisjoint(node.parents):
                 wanted.add(node)
         return wanted
 
@@ -50,20 +58,22 @@ class Masks:
     ) -> tuple[Sequence[Array], Sequence[Array] | None]:
         """The gradients that a node sends, cleared where they are dead, and the mask that goes with each."""
         op = node.op
-        if op.zeros is None:
-            if not _multiplies(op):
-                return gradients, None
+        if op.zeros is None and _multiplies(op):
             if op.reach is not None:
                 mask = op.reach(mask, *node.inputs, **node.settings)
             gradients = [None if gradient is None else keep(gradient, mask) for gradient in gradients]
             masks = [mask] * len(gradients)
-        elif self.wanted.isdisjoint(node.parents):
+        elif not (op.zeros or self.thorough) or self.wanted.isdisjoint(node.parents):
             return gradients, None
+        elif op.zeros is None:
+            with no_grad():
+                moved = apply_rules(node, probe(mask, node.shape, node.dtype))
+                masks = [None if numbers is None else isnan(numbers) for numbers in moved]
         else:  # the rule moves a mask just as it moves a gradient
             moved = apply_rules(node, _as_numbers(mask, node.shape, node.dtype))
             masks = [None if numbers is None else numbers != 0 for numbers in moved]
         return gradients, [
-            _any_to_shape(mask, parent) if parent in self.wanted else None  # type: ignore[arg-type]
+            _any_to_shape(mask, parent) if parent in self.wanted and mask is not None else None  # type: ignore[arg-type]
             for mask, parent in zip(masks, node.parents)
         ]
 
@@ -75,6 +85,12 @@ class Masks:
             op.pooled([(_as_numbers(mask, shape_of(g), dtype_of(g)), *rest) for (g, *rest), mask in uses])
             != 0
         )
+
+
+def probe(mask: Array | None, shape: tuple[int, ...], dtype: Any) -> Array:
+    """NaN at the live elements and 0 elsewhere: a linear map spreads the NaN to whatever they feed."""
+    poison = broadcast_op(dtype.type(np.nan), shape=shape)
+    return poison if mask is None else keep(poison, mask)
 
 
 def _multiplies(op: Op) -> bool:

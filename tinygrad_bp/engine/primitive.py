@@ -74,6 +74,7 @@ def _guarded_kernel(name: str, kernel: Callable[..., Array], elementwise: bool, 
             out = out.astype(np.result_type(*floats))
         return out
 
+    guarded.__wrapped__ = kernel  # type: ignore[attr-defined]
     return guarded
 
 
@@ -96,6 +97,7 @@ def _guarded_rule(name: str, index: int, rule: Rule, elementwise: bool) -> Rule:
             )
         return gradient
 
+    guarded.__wrapped__ = rule  # type: ignore[attr-defined]
     return guarded
 
 

@@ -16,6 +16,7 @@ from ..ops.elementwise import cast
 from ..ops.mode import changed
 from ..ops.record import Array, Shape, dtype_of, shape_of
 from ..ops.shapes import as_shape
+from .batching import for_each_example
 from .tensor import Tensor, as_tensor
 
 _GAMMA = 0x9E3779B97F4A7C15
@@ -54,6 +55,10 @@ def uniform(shape: Shape, dtype: Any = np.float64) -> Array:
         raise ValueError(
             f"Random numbers need a float dtype and sizes of 0 or more; got {dtype} and {shape}."
         )
+    return for_each_example(lambda whole: _draw(whole, dtype), shape)
+
+
+def _draw(shape: Shape, dtype: np.dtype) -> Array:
     state, count = random_state(), math.prod(shape)
     start = state.read()
     state.write(start + count * _GAMMA % _WORD)

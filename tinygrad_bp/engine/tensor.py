@@ -38,10 +38,11 @@ class Tensor(Storage, ArrayLike):
     The data is copied. Operators, methods and NumPy's own functions all work on it.
     """
 
-    __slots__ = ("_node", "_name", "_tangent", "level")
+    __slots__ = ("_node", "_name", "_tangent", "_depth", "level")
     _node: Node | None  # None for a constant
     _name: str | None
     _tangent: Array  # set only in forward mode
+    _depth: int  # how many transforms were running when the handle was made
 
     def __init__(
         self, data: Any, requires_grad: bool = False, dtype: Any = None, name: str | None = None
@@ -58,6 +59,7 @@ class Tensor(Storage, ArrayLike):
             value = ew.astype(value, dtype_of(value) if dtype is None else dtype)
         self.become(as_tensor(value))
         self._name = name
+        self._depth = current.mode.transforms
         recorder = current.mode.recorder
         if recorder is not None:
             recorder.created(self)
@@ -146,6 +148,7 @@ class Tensor(Storage, ArrayLike):
                 leaf.gradient.accumulate(total)
             else:
                 scalars.append((leaf.gradient, total))
+        node.finished = True
         if scalars:
             scalars[0][0].backward_from(scalars)
 
@@ -258,8 +261,10 @@ class Tensor(Storage, ArrayLike):
 
     @property
     def differentiated(self) -> bool:
-        if self._node is not None and not self._node.freed and self.level >= current.mode.lowest_level:
-            return True
+        node = self._node
+        if node is not None and self.level >= current.mode.lowest_level:
+            if node.op is None or not (node.freed or hasattr(node, "finished")):
+                return True
         return isinstance(self._value, Box) and self._value.differentiated
 
     def concrete(self, purpose: str) -> Any:
@@ -302,6 +307,12 @@ class Tensor(Storage, ArrayLike):
             raise RuntimeError(
                 "Changing a result in place under no_grad would cut it from its graph. Do it outside "
                 "no_grad, or on y.detach()."
+            )
+        elif result.level > self.level and self._depth < current.mode.transforms:
+            raise RuntimeError(
+                "A tensor from outside a transform (grad, jvp, vmap...) cannot be changed in place by a "
+                "value from inside it. Return the value, work on a .copy(), or assign to .data, which drops "
+                "the gradient."
             )
         else:
             recorder = current.mode.recorder
@@ -348,9 +359,10 @@ def make(value: Array, node: Node | None, level: int, kind: type[Tensor] = Tenso
     tensor._node = node
     tensor._name = None
     tensor.level = level
-    recorder = current.mode.recorder
-    if recorder is not None:
-        recorder.created(tensor)
+    mode = current.mode
+    tensor._depth = mode.transforms
+    if mode.recorder is not None:
+        mode.recorder.created(tensor)
     return tensor
 
 
@@ -373,6 +385,14 @@ def as_operand(value: Any) -> Array:
     if not isinstance(value, Box):
         return real_array(value)
     return value.as_tensor() if value.level == VALUE_LEVEL else unboxed(value)  # type: ignore[attr-defined]
+
+
+def layers(value: Any) -> list[Tensor]:
+    """A tensor and those nested inside it, one for each level, with their tangents."""
+    if not isinstance(value, Tensor):
+        return []
+    tangent = getattr(value, "_tangent", None)
+    return [value, *layers(value._value), *layers(tangent and tangent[0])]
 
 
 def _restore(
