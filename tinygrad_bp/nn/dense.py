@@ -51,7 +51,7 @@ class MLP(Sequential):
     ) -> None:
         if np.ndim(sizes) != 1 or len(sizes) < 2:
             raise ValueError(
-                f"MLP takes the width of every layer, inputs first, as in MLP([2, 16, 1]), but got {sizes!r}. "
+                f"MLP takes every layer's width, inputs first, as in MLP([2, 16, 1]), but got {sizes!r}. "
                 "micrograd's MLP(nin, nouts) is nn.scalar.MLP."
             )
         self.sizes = tuple([count(size, "Each of sizes") for size in sizes])
@@ -68,7 +68,8 @@ class MLP(Sequential):
 class Embedding(Module):
     """A table of vectors, looked up by integers. The row `padding_idx` starts at 0 and gets no gradient."""
 
-    _shown = ("num_embeddings", "embedding_dim", "padding_idx")
+    _shown = ("num_embeddings", "embedding_dim")
+    _shown_unless = {"padding_idx": None}
 
     def __init__(
         self, num_embeddings: int, embedding_dim: int, padding_idx: int | None = None, *, dtype: Any = None
@@ -109,8 +110,8 @@ class Flatten(Module):
         inside = -rank <= self.start_dim < rank and -rank <= self.end_dim < rank
         if not inside or self.start_dim % rank > self.end_dim % rank:
             raise ValueError(
-                f"{self!r} cannot merge those axes of an input of shape {shape}. For one pattern, add a batch "
-                "axis with x[None]."
+                f"{self!r} cannot merge those axes of an input of shape {shape}. For one pattern, add a "
+                "batch axis with x[None]."
             )
         start, stop = self.start_dim % rank, self.end_dim % rank + 1
         return reshape_op(x, shape=(*shape[:start], math.prod(shape[start:stop]), *shape[stop:]))

@@ -11,6 +11,7 @@ from ..engine.substitution import substituted
 from ..engine.tensor import Tensor
 from ..ops.mode import current
 from ..ops.record import Array, Box, concrete, shape_of
+from .overview import Summary, summary
 
 
 class Parameter(Tensor):
@@ -76,6 +77,7 @@ class Module:
     _buffers: Mapping[str, bool] = {}  # whether each is saved; replaced, never changed in place
     _hooks: tuple[Callable[..., Any], ...] = ()
     _shown: tuple[str, ...] = ()  # the attributes that repr lists
+    _shown_unless: Mapping[str, Any] = {}  # and those that it lists unless they have these values
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         module = super().__new__(cls)
@@ -287,9 +289,14 @@ class Module:
 
     # Printing
 
+    def summary(self, *inputs: Any) -> Summary:
+        """A table of the modules and their parameter counts, with output shapes if given sample inputs."""
+        return summary(self, *inputs)
+
     def extra_repr(self) -> str:
         """The settings that repr shows."""
-        settings = [f"{name}={getattr(self, name)!r}" for name in self._shown]
+        unusual = [name for name, usual in self._shown_unless.items() if getattr(self, name, usual) != usual]
+        settings = [f"{name}={getattr(self, name)!r}" for name in (*self._shown, *unusual)]
         if getattr(self, "bias", True) is None:
             settings.append("bias=False")
         dtypes = {str(tensor.dtype) for _, tensor in self._own_tensors(("parameter",))}

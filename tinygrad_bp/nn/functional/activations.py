@@ -8,6 +8,7 @@ from ...ops import elementwise as ew
 from ...ops.elementwise import keep, where
 from ...ops.record import NUMBERS, Array
 from .._arguments import choice, floats
+from .gaussian import normal_cdf
 
 
 def _input(x: Array) -> Array:
@@ -42,7 +43,7 @@ def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False
 
 
 def _two_sided(x: Array, below: Array, slope: float) -> Array:
-    """x above 0 and `below`, which leaves 0 with `slope`, beneath. The kink gets the subgradient of least norm."""
+    """x above 0, and else `below`, whose slope at 0 is `slope`. The kink gets the least subgradient."""
     if slope < 0:
         return where(x > 0, x, keep(below, x != 0))
     return where(x > 0 if slope <= 1 else x >= 0, x, below)
@@ -94,18 +95,23 @@ def logsigmoid(input: Array) -> Array:
     return -softplus_op(-_input(input))
 
 
-def _gated(x: Array, gate: Array) -> Array:
-    """x * gate(x), where the gate goes from 0 to 1. Far out it is exactly relu, which avoids 0 * inf."""
-    far = abs(x) > 1000
-    near = where(far, 0, x)
-    return where(far, ew.relu(x), near * gate(near))
-
-
 def silu(input: Array, inplace: bool = False) -> Array:
     """x * sigmoid(x), also called swish."""
-    return _gated(_input(input), ew.sigmoid)
+    x = _input(input)
+    return x * ew.sigmoid(x)
 
 
 def mish(input: Array, inplace: bool = False) -> Array:
     """x * tanh(softplus(x))."""
-    return _gated(_input(input), lambda x: ew.tanh(softplus_op(x)))
+    x = _input(input)
+    return x * ew.tanh(softplus_op(x))
+
+
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """x times the normal distribution function of x. `approximate="tanh"` gives the usual approximation."""
+    x = _input(input)
+    if choice(approximate, "approximate", "none", "tanh") == "none":
+        return x * normal_cdf(x)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel in the lower tail. Beyond 30 it is 0 or 1.
+    z = hardtanh(x, -30, 30)
+    return x * ew.sigmoid(math.sqrt(8 / math.pi) * z * (1 + 0.044715 * z * z))

@@ -7,7 +7,7 @@ import numpy as np
 from ...ops.elementwise import stop_gradient, where
 from ...ops.indexing import checked_index, take_op
 from ...ops.products import flipped, matmul_op
-from ...ops.record import Array, declare
+from ...ops.record import Array, declare, shape_of
 from ...ops.shapes import reshape_op, sum_op
 from .._arguments import floats, operand
 
@@ -17,18 +17,18 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
     return product + bias[0] if bias else product
 
 
-linear_op = declare(  # x has two axes, and the bias is optional
+linear_op = declare(  # x has two axes; the optional bias has one, or the shape of the result
     "linear",
     _linear,
     lambda g, out, x, weight, *bias: matmul_op(g, weight),
     lambda g, out, x, weight, *bias: matmul_op(flipped(g), x),
-    lambda g, out, x, weight, bias: sum_op(g, axis=(0,), keepdims=False),
+    lambda g, out, x, weight, bias: g if len(shape_of(bias)) == 2 else sum_op(g, axis=(0,), keepdims=False),
     fused=True,
 )
 
 
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
-    """`input @ weight.T + bias`, as one node of the graph. `weight` is out x in; features are the last axis."""
+    """`input @ weight.T + bias`, as one node of the graph. `weight` is out x in; features come last."""
     weight = operand(weight)
     x = floats(input, weight)
     shape, sizes = x.shape, weight.shape
@@ -36,19 +36,17 @@ def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:
         raise ValueError(f"A linear layer's weight must have shape (out, in), but has {sizes}.")
     if not shape or shape[-1] != sizes[1]:
         raise ValueError(_wrong_width(shape, sizes[1]))
-    parameters = (weight,) if bias is None else (weight, checked_bias(bias, weight))
+    parameters = (weight,) if bias is None else (weight, checked_bias(bias, weight, sizes[0]))
     if len(shape) == 2:
         return linear_op(x, *parameters)
     rows = reshape_op(x, shape=(math.prod(shape[:-1]), sizes[1]))
     return reshape_op(linear_op(rows, *parameters), shape=(*shape[:-1], sizes[0]))
 
 
-def checked_bias(bias: Array, weight: Array) -> Array:
+def checked_bias(bias: Array, weight: Array, outputs: int) -> Array:
     bias = floats(bias, weight)
-    if bias.shape != weight.shape[:1]:
-        raise ValueError(
-            f"A weight of shape {weight.shape} needs a bias of shape {weight.shape[:1]}, but got {bias.shape}."
-        )
+    if bias.shape != (outputs,):
+        raise ValueError(f"The bias must have shape {(outputs,)}, one for each output, but has {bias.shape}.")
     return bias
 
 
@@ -61,7 +59,7 @@ def _wrong_width(shape: tuple[int, ...], features: int) -> str:
         cure = "Patterns are rows, so you may need x.T."
     else:
         cure = "Change the layer's in_features, or reshape the input."
-    return f"This linear layer takes {features} features on the last axis, but the input has shape {shape}. {cure}"
+    return f"This layer takes {features} features on the last axis, but the input has shape {shape}. {cure}"
 
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
