@@ -102,7 +102,8 @@ def _null_space(a: Array, basis: Array, deficient: Array) -> Array:
     It moves with the basis that QR finds, and is that very basis unless A is nearly square.
     """
     rows, size = a.shape[-2:]
-    ours = qr(where(deficient, np.eye(rows, size, dtype=a.dtype), a), "complete").Q[..., size:]
+    a = standing_in(a, where(deficient, np.eye(rows, size, dtype=a.dtype), a))  # QR needs full rank
+    ours = qr(a, "complete").Q[..., size:]
     turn = matmul_op(flipped(stop_gradient(ours)), basis)
     basis = standing_in(matmul_op(ours, turn), basis)
     if rows > size + 1:
@@ -195,7 +196,7 @@ def _pseudo_inverse(a: Array, found: _Found, kept: Array, chosen_cutoff: bool) -
         drops = as_row(~kept[..., -1:])
         v = rough(v, where(as_row(kept & (found.orders == 0)) & drops, 1, SMOOTH))
         v = where(as_row(kept) & drops, v, 0)
-        a = standing_in(where(drops, matmul_op(matmul_op(a, v), flipped(v)), a), a)
+        a = where(drops, matmul_op(matmul_op(a, v), flipped(v)), a)
     return pinv_op(a, found.u, found.v, found.s, kept)
 
 
@@ -231,4 +232,4 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
     errors = (matmul(a, x) - b).reshape(rows, (*b.shape, 1)[1])
     residuals = total(errors * errors, 0)[: None if rows > columns else 0]
     x, residuals, s = (cast(part, dtype=dtype) for part in (x, residuals, _values(a, found)))
-    return x, residuals, total(kept), s
+    return x, residuals, total(kept, dtype=np.int32), s
