@@ -88,7 +88,6 @@ class _Model(NamedTuple):
 
     point: Point
     J: np.ndarray
-    lengths: np.ndarray  # of J's columns
     scale: np.ndarray
     sigma: np.ndarray
     projected: np.ndarray
@@ -100,51 +99,57 @@ class _Model(NamedTuple):
 
 
 class _Search:
+    """Two descents, which differ in how they measure a step. Neither depends on the parameters' units.
+
+    The first measures each parameter against the greatest size it has had, which keeps one with little effect
+    from running off to infinity. The second uses the greatest length of its column of J, as Marquardt did,
+    which conditions the system best and frees a parameter that started far too small.
+    """
+
     def __init__(self, objective: Objective, xtol: float, max_nfev: int) -> None:
         self.objective, self.xtol, self.max_nfev = objective, xtol, max_nfev
         self.jacobians = 0
+        self.relative = True
+        self.sizes = np.where(objective.start == 0, 1, np.abs(objective.start))
+        self.lengths = np.zeros_like(self.sizes)
 
     @property
     def exhausted(self) -> bool:
         return self.objective.evaluations >= self.max_nfev
 
-    def model_at(self, point: Point, scale: Any = 0.0) -> _Model | None:
-        """None if the Jacobian is not finite. A column's scale is the greatest length it has had."""
-        J = jacobian(point)
-        self.jacobians += 1
+    def model_at(self, point: Point, J: np.ndarray | None = None) -> _Model | None:
+        """None if the Jacobian is not finite."""
+        if J is None:
+            J = jacobian(point)
+            self.jacobians += 1
         lengths = column_lengths(J)
         if not usable(point.loss, point.w, lengths):
             return None
-        scale = np.maximum(scale, lengths)
-        return _Model(point, J, lengths, scale, *Linearised(J, point.values, scale).spectrum)
+        self.sizes = np.maximum(self.sizes, np.abs(point.w))
+        self.lengths = np.maximum(self.lengths, lengths)
+        scale = 1 / self.sizes if self.relative else self.lengths
+        return _Model(point, J, scale, *Linearised(J, point.values, scale).spectrum)
 
     def run(self) -> tuple[_Model, bool, str]:
         model = self.descend(self.first_model())
-        scale = model.scale
-        # A column that has shrunk far below its scale looks like rounding, and may hide a way down.
-        while not self.exhausted and (model.lengths < 1e-6 * model.scale).any():
-            before = model.point.loss
-            model = self.descend(self.model_at(model.point) or model)
-            if not model.point.loss < 0.999 * before:
-                break
+        longest = np.where(self.lengths == 0, 1, self.lengths)
+        self.relative, self.lengths = False, np.zeros_like(longest)
+        model = self.descend(self.model_at(model.point, model.J) or model)
         model = self.polish(model)
         if self.has_converged(model):
             return model, True, "The next step would change every parameter by less than xtol."
         if self.exhausted:
             return model, False, f"Stopped after max_nfev={self.max_nfev} calls, before converging."
         point, eps = model.point, np.finfo(model.point.dtype).eps
-        slope = np.linalg.norm((point.values @ model.J) / np.where(scale == 0, 1, scale))
-        noise = eps**0.75 * np.linalg.norm(model.lengths * point.w)
+        slope = np.linalg.norm((point.values @ model.J) / longest)
+        noise = eps**0.75 * np.linalg.norm(column_lengths(model.J) * point.w)
         if slope <= eps**0.25 * np.linalg.norm(point.values) + noise:
             return model, True, "Rounding hides any further fall in the cost."
-        return (
-            model,
-            False,
-            (
-                "No step lowers the cost, although its gradient is not small. The function may have a kink or a "
-                "jump here, or be undefined just beyond x."
-            ),
+        message = (
+            "No step lowers the cost, although its gradient is not small. The function may have a kink or a "
+            "jump here, or be undefined just beyond x."
         )
+        return model, False, message
 
     def first_model(self) -> _Model:
         start = self.objective.at(self.objective.start)
@@ -170,22 +175,33 @@ class _Search:
     def descend(self, model: _Model) -> _Model:
         """Take the best step within a radius, which follows how well the model foretells the cost."""
         radius = float(np.linalg.norm(model.scale * model.point.w))
-        if radius < 1e-6 * math.sqrt(model.point.loss):  # a start at or near 0 says nothing of the scale
-            radius = math.inf
+        # From a start at or near 0, try a step of the usual size.
+        radius = max(radius, 1.0 if self.relative else 1e-3 * math.sqrt(model.point.loss))
         while not (self.exhausted or self.has_converged(model)):
             here, sigma, projected = model.point, model.sigma, model.projected
-            coefficients = sigma * projected / (sigma * sigma + _damping_for(radius, sigma, projected))
+            damped = sigma * sigma + _damping_for(radius, sigma, projected)
+            coefficients = sigma * projected / damped
             change = sigma * coefficients
             promised = float(change @ (projected - change / 2))
             w = here.w - coefficients @ model.directions
             if np.array_equal(w, here.w) or not promised > np.finfo(here.dtype).eps * here.loss:
                 break
-            trial = self.objective.at(w)
-            gain = (here.loss - trial.loss) / promised  # NaN or -inf if the trial is not finite
-            moved = self.model_at(trial, model.scale) if gain > 1e-4 else None
             length = float(np.linalg.norm(coefficients))
+            trial = self.objective.at(w)
+            # What the linear model missed gives a second-order correction, which follows a curved valley
+            # (geodesic acceleration: Transtrum and Sethna, 2012). If that is large the step is refused even
+            # where the cost fell, for it has leapt to a plateau or to another basin.
+            missed = trial.values - here.values - model.J @ (w - here.w)
+            correction = model.directions @ (missed @ model.J) / damped
+            gain = -1.0
+            if np.linalg.norm(correction) < 0.25 * length:  # false if the trial is not finite
+                if here.loss - trial.loss < 0.75 * promised and not self.exhausted:
+                    corrected = self.objective.at(w - correction @ model.directions)
+                    trial = corrected if corrected.loss < trial.loss else trial
+                gain = (here.loss - trial.loss) / promised
+            moved = self.model_at(trial) if gain > 1e-4 else None
             if moved is None or gain < 0.25:
-                radius = length * (0.5 if gain > -np.inf else 0.1)
+                radius = length * (0.5 if usable(trial.loss) else 0.1)
             elif gain > 0.75:
                 radius = max(radius, 2 * length)
             model = moved or model
@@ -199,7 +215,7 @@ class _Search:
         ceiling = model.point.loss * (1 + math.sqrt(np.finfo(model.point.dtype).eps))
         while not (self.exhausted or self.has_converged(model)):
             trial = self.objective.at(model.point.w + model.undamped_step)
-            moved = self.model_at(trial, model.scale) if trial.loss <= ceiling else None
+            moved = self.model_at(trial) if trial.loss <= ceiling else None
             if moved is None or not np.linalg.norm(moved.projected) < 0.9 * np.linalg.norm(model.projected):
                 break
             model = moved

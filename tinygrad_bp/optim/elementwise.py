@@ -1,6 +1,7 @@
 """Running an update rule that treats each element of each parameter alike, from the gradients in `.grad`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..ops.mode import changed
 from ..ops.record import Array
 from .groups import Group
 from .optimizer import Optimizer, require_fit
+from .warm import Warming
 
 Settings = dict[str, Any]
 
@@ -45,14 +47,18 @@ class Memory:
 class ElementwiseOptimizer(Optimizer):
     """The base class of first-order rules. A subclass names its buffers and writes its update once.
 
-    `buffers(settings)` names the arrays kept for each parameter, which start at zero. `scalars(settings, lr,
-    count)` does the arithmetic that all elements share. `update(settings, scalars, w, g, *buffers)` returns
-    the new weights and buffers; it is a pure function, so the same lines run on arrays and compile.
+    Three static methods make a rule. `buffers(settings)` names the arrays kept for each parameter, which
+    start at zero. `scalars(settings, lr, count)` does the arithmetic that all elements share.
+    `update(settings, scalars, w, g, *buffers)` returns the new weights and buffers; it is a pure function, so
+    the same lines run on arrays and compile.
     """
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._memories: list[Memory] = []
         super().__init__(params, **defaults)
+        # NumPy takes a dozen passes over each parameter where machine code takes one, with the same roundings.
+        seconds_to_compile = 0.02 + 0.003 * sum(len(group.arrays) for group in self.param_groups)
+        self._move = Warming(partial(self._move_all, self.param_groups, self._memories), seconds_to_compile)
 
     @staticmethod
     def buffers(settings: Settings) -> tuple[str, ...]:
@@ -74,13 +80,18 @@ class ElementwiseOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Move each parameter that has a gradient. A closure is called first, and its loss returned."""
         loss = None if closure is None else closure()
-        for group, memory in zip(self.param_groups, self._memories):
+        self._move()
+        return loss
+
+    @classmethod
+    def _move_all(cls, groups: list[Group], memories: list[Memory]) -> None:
+        for group, memory in zip(groups, memories):
             settings = group.settings
-            memory.fit(group.arrays, self.buffers(settings))
+            memory.fit(group.arrays, cls.buffers(settings))
             steps = memory.steps.read() + 1
             memory.steps.write(steps)
             lr, count = to_number(group.rate.read()), to_number(steps)
-            shared = self.scalars(settings, lr, count)
+            shared = cls.scalars(settings, lr, count)
             for index, p in enumerate(group.arrays):
                 gradient = p.gradient
                 g = None if gradient is None else gradient.read()
@@ -89,12 +100,11 @@ class ElementwiseOptimizer(Optimizer):
                     continue
                 scalars = shared
                 if index in memory.missed:
-                    scalars = self.scalars(settings, lr, count - to_number(memory.missed[index].read()))
+                    scalars = cls.scalars(settings, lr, count - to_number(memory.missed[index].read()))
                 buffers = memory.buffers[index].values()
-                new = self.update(settings, scalars, p.read(), g, *[buffer.read() for buffer in buffers])
-                for tensor, value in zip((p, *buffers), new):
+                new = cls.update(settings, scalars, p.read(), g, *[buffer.read() for buffer in buffers])
+                for tensor, value in zip((p, *buffers), new, strict=True):
                     tensor.write(value)
-        return loss
 
     def _state(self) -> dict[str, Any]:
         state: dict[str, Any] = {}

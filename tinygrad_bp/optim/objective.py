@@ -51,6 +51,7 @@ class Objective:
         self.start = self._at = self._joined([p.read() for p in self.arrays])
         self._randomness = random_state().read()
         self.evaluations = 0
+        self._count = 0  # of residuals
 
     def __enter__(self) -> "Objective":
         return self
@@ -93,7 +94,14 @@ class Objective:
     def at(self, w: np.ndarray) -> Point:
         """Evaluate the closure, keeping what is needed to differentiate it there."""
         listener = Listener(current.mode.observer)
-        return Point(w, self._call(w, listener)[1], self.squared, self.params, listener)
+        point = Point(w, self._call(w, listener)[1], self.squared, self.params, listener)
+        self._count = self._count or len(point.values)
+        if len(point.values) != self._count:
+            raise ValueError(
+                f"The function returned {self._count} residuals and then {len(point.values)}, so their costs "
+                "cannot be compared. Return the same ones every time, with 0 for any that do not apply."
+            )
+        return point
 
     def loss_and_gradient(self, w: np.ndarray) -> tuple[float, np.ndarray]:
         """If the closure calls `backward()`, the gradient is whatever it leaves in `.grad`."""
