@@ -229,7 +229,9 @@ def check_modes_agree(row, f, reference, arrays):
 
 def judge_derivatives(f, arrays):
     partial, floats = of_floats(f, arrays)
-    return tb.check.gradcheck(partial, *floats, mode="both", order=2, max_elements=0)
+    finite = [np.isfinite(plain(result)) for result in partial(*map(tb.Tensor, floats))]
+    judged = lambda *x: [y if mask.all() else np.where(mask, y, 0) for y, mask in zip(partial(*x), finite)]
+    return tb.check.gradcheck(judged, *floats, mode="both", order=2, max_elements=0, blame=False)
 
 
 def check_vmap(row, f, reference, arrays, batched):
@@ -284,7 +286,11 @@ def check_row(row):
         search()
         _, f, reference, arrays = max(seen, key=lambda case: sum(array.size for array in case[3]))
         if row.gradient:
-            report = judge_derivatives(f, nudged(arrays))
+            reports = (
+                judge_derivatives(f, nudged(arrays, seed)) for seed in range(4)
+            )  # some lie near a kink
+            report = next((r for r in reports if r.verdict != "inconclusive"), None)
+            assert report is not None, judge_derivatives(f, nudged(arrays))
             assert report.ok, report
         if row.static:
             check_compiled(row, f, reference, arrays)

@@ -2,6 +2,7 @@
 
 import numpy as np
 from hypothesis import strategies as st
+from operation_inputs import with_nans
 from operation_table import Row
 
 from tinygrad_bp.check.strategies import Domain, broadcastable_shapes, operands
@@ -85,11 +86,12 @@ ROWS = [
         label="numbers",
         scalar=True,
     ),
+    Row(np.nan_to_num, REAL, scalar=True),
     Row(
         np.nan_to_num,
         REAL,
-        call=lambda x: np.nan_to_num(x * np.where(x > 1.5, np.inf, 1), posinf=2),
-        scalar=True,
+        call=lambda x: np.nan_to_num(np.where(x > 1.5, np.inf, with_nans(x)), posinf=2),
+        label="gaps",
     ),
     Row(
         np.where,
@@ -112,6 +114,7 @@ ROWS = [
         float32=False,
         static=False,
     ),
+    Row(ufuncs.lorentzian, REAL, reference=lambda x: np.cos(np.arctan(x)) ** 2),
     Row(ufuncs.one_minus_square, REAL, reference=lambda x: 1 - x * x),
     Row(
         ufuncs.direction, floats("real", Domain(-3, 3, avoid=(0,))), reference=lambda x, y: x / np.hypot(x, y)

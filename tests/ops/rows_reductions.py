@@ -80,7 +80,7 @@ ROWS = [
         label="weights",
     ),
     Row(np.corrcoef, operands("real", shapes=[(2, 4)], distinct=True)),
-    Row(tb.logsumexp, ANY, REDUCE, reference=scipy.special.logsumexp),
+    Row(tb.logsumexp, ANY, REDUCE, reference=lambda x, **settings: np.log(np.sum(np.exp(x), **settings))),
     Row(
         logsumexp.exp_shares,
         MATRIX,

@@ -47,7 +47,7 @@ def _slopes(f: Array, spacing: Array, axis: int, edge_order: int) -> Array:
         )
     if shape_of(spacing) not in ((), (size,)):
         raise ValueError(
-            f"np.gradient got a spacing of shape {shape_of(spacing)}; expected a number or {size} coordinates."
+            f"np.gradient got a spacing of shape {shape_of(spacing)}; give a number or {size} positions."
         )
     if shape_of(spacing):
         widths = diff(as_float(spacing))
@@ -72,8 +72,8 @@ def gradient(f: Array, *spacings: Array, axis: Any = None, edge_order: int = 1) 
         spacings = (spacings or (1.0,)) * len(axes)
     if len(spacings) != len(axes) or edge_order not in (1, 2):
         raise ValueError(
-            f"np.gradient got {len(spacings)} spacings for {len(axes)} axes, and edge_order={edge_order}. Give "
-            "one number or one spacing per axis, and an order of 1 or 2."
+            f"np.gradient got {len(spacings)} spacings for {len(axes)} axes, and edge_order={edge_order}. "
+            "Give one number or one spacing per axis, and an order of 1 or 2."
         )
     slopes = [_slopes(f, spacing, index, edge_order) for spacing, index in zip(spacings, axes)]
     return slopes[0] if len(slopes) == 1 else tuple(slopes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from .axes import as_float, lined_up
 from .dispatch import implements
-from .elementwise import astype, floor, sign, stop_gradient, where
+from .elementwise import astype, floor, sign, stop_gradient, storable, where
 from .indexing import slice_op
 from .rearranging import moveaxis
 from .record import NUMBERS, Array, as_array, dtype_of, shape_of
@@ -34,7 +34,7 @@ def full_like(
     device: Any = None,
 ) -> Array:
     dtype = dtype_of(a) if dtype is None else dtype
-    fill = where(_zero_beside(a) == 0, astype(as_array(fill_value), dtype), np.zeros((), dtype))
+    fill = where(_zero_beside(a) == 0, storable(fill_value, dtype), np.zeros((), dtype))
     return broadcast_to(fill, shape_of(a) if shape is None else shape)
 
 

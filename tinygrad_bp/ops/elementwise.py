@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import FUNCTIONS, implements
-from .record import NUMBERS, Array, Op, Rule, declare, dtype_of
+from .record import NUMBERS, Array, Box, Op, Rule, as_array, declare, dtype_of
 
 
 def elementwise(name: str, kernel: Callable[..., Array], *rules: Rule | None, **options: Any) -> Op:
@@ -17,6 +17,10 @@ def elementwise(name: str, kernel: Callable[..., Array], *rules: Rule | None, **
     if isinstance(kernel, np.ufunc):
         FUNCTIONS[kernel] = op
     return op
+
+
+def is_differentiated(x: Array) -> bool:
+    return isinstance(x, Box) and x.differentiated
 
 
 # Arithmetic
@@ -48,7 +52,8 @@ divide = elementwise(
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     # y * x**(y - 1), except that x**0 is flat even at x = 0, where the formula gives 0 * inf.
     if type(y) not in NUMBERS:
-        return g * y * power(where((x == 0) & (y == 0), 1, x), y - 1.0)
+        flat = (x == 0) & (y == 0) if is_differentiated(y) else y == 0  # a varying y needs 1 / x
+        return g * y * power(where(flat, 1, x), y - 1.0)
     if y == 0:
         return keep(g, False)
     return g * 2 * x if y == 2 else g * y * power(x, y - 1)
@@ -166,6 +171,16 @@ def astype(x: Array, dtype: Any, copy: bool = True) -> Array:
     if dtype.kind not in "fiub":
         raise TypeError(f"Cannot convert to {dtype}: only real numbers are supported. Use a float dtype.")
     return cast(x, dtype=dtype)
+
+
+def storable(value: Array, dtype: Any) -> Array:
+    """`value` in the dtype of the array that is to hold it, unless that would drop its gradient."""
+    value = as_array(value)
+    if value.dtype == dtype:
+        return value
+    if np.dtype(dtype).kind != "f" and is_differentiated(value):
+        raise TypeError(f"Storing into an array of {dtype} would lose the gradient; give it a float dtype.")
+    return astype(value, dtype)
 
 
 # Comparisons, logic and bits, which have no derivative

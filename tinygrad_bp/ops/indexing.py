@@ -10,8 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .dispatch import implements
-from .elementwise import astype, elementwise, where
-from .record import Array, Box, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
+from .elementwise import astype, elementwise, storable, where
+from .record import Array, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
 from .shapes import broadcast_to, reshape, reshape_op, transpose_op
 
 Key = tuple[Any, ...]  # integers, slices and None, with exactly one Ellipsis, so that the result is a view
@@ -236,10 +236,7 @@ def _gather(x: Array, key: Key) -> Array:
         x = slice_op(x, key=_basic_key(tuple(basic)))
         shape = shape_of(x)
     axes = list(indices)
-    flat = None
-    for axis, index in indices.items():
-        index = checked_index(index, size=shape[axis], lowest=-shape[axis], what="index")
-        flat = index if flat is None else flat * shape[axis] + index
+    flat = _flat_index(list(indices.values()), [shape[axis] for axis in axes])
     first = axes[0]
     if positions[-1] - positions[0] >= len(positions):  # arrays kept apart by a slice put their axes first
         x = transpose_op(x, axes=(*axes, *[axis for axis in range(len(shape)) if axis not in indices]))
@@ -248,6 +245,25 @@ def _gather(x: Array, key: Key) -> Array:
         last = first + len(axes)
         x = reshape_op(x, shape=(*shape[:first], math.prod(shape[first:last]), *shape[last:]))
     return take_op(x, flat, axis=first)
+
+
+def _flat_index(indices: list[Array], sizes: list[int]) -> Array:
+    """One index into the merged axes, from an index into each."""
+    if len(indices) > 1:
+        shapes = [index.shape for index in indices]
+        try:
+            common = shapes[0] if len(set(shapes)) == 1 else np.broadcast_shapes(*shapes)
+        except ValueError:
+            raise IndexError(
+                f"Index arrays of shapes {shapes} do not broadcast together; see np.ix_."
+            ) from None
+        if 0 in common:  # nothing is picked, so no element of an array can be out of range
+            indices = [broadcast_to(index, common) if index.shape else index for index in indices]
+    flat = None
+    for index, size in zip(indices, sizes):
+        index = checked_index(index, size=size, lowest=-size, what="index")
+        flat = index if flat is None else flat * size + index
+    return flat
 
 
 def _mask_indices(mask: np.ndarray, shape: Shape) -> Sequence[np.ndarray]:
@@ -266,13 +282,7 @@ def getitem(x: Array, key: Any) -> Array:
 def setitem(x: Array, key: Any, value: Array) -> Array:
     """A copy of x after `x[key] = value`. Where an index repeats, the last write wins, as in NumPy."""
     key = key if type(key) is tuple else (key,)
-    shape, value = shape_of(x), as_array(value)
-    if value.dtype != x.dtype:
-        if x.dtype.kind != "f" and isinstance(value, Box) and value.differentiated:
-            raise TypeError(
-                f"Storing into a tensor of {x.dtype} would lose the gradient; give it a float dtype."
-            )
-        value = astype(value, x.dtype)
+    shape, value = shape_of(x), storable(value, x.dtype)
     basic = _basic_key(key)
     if basic is not None:
         return set_slice(x, _fitted(value, np.empty(shape, dtype=[])[basic].shape), key=basic)

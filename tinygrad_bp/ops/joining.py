@@ -9,10 +9,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from .axes import one_axis, part, with_shape
 from .dispatch import implements
-from .elementwise import astype
+from .elementwise import storable
 from .indexing import along, concatenate, slice_op, stack, take_op
 from .rearranging import atleast_1d, atleast_2d, atleast_3d, moveaxis
-from .record import Array, as_array, concrete, dtype_of, shape_of
+from .record import Array, concrete, shape_of
 from .shapes import broadcast_to, reshape
 
 
@@ -76,12 +76,9 @@ def delete(arr: Array, obj: Any, axis: int | None = None) -> Array:
 @implements(np.insert)
 def insert(arr: Array, obj: Any, values: Array, axis: int | None = None) -> Array:
     arr, axis = one_axis(arr, axis)
-    obj, size, values = concrete(obj, "the places of np.insert"), arr.shape[axis], as_array(values)
-    if not isinstance(values, np.ndarray) and values.differentiated and dtype_of(arr).kind != "f":
-        raise TypeError(
-            f"Inserting into an array of {arr.dtype} would lose the gradient; give it a float dtype."
-        )
-    values = with_shape(astype(values, arr.dtype), (1,) * (len(arr.shape) - len(values.shape)) + values.shape)
+    obj, size = concrete(obj, "the places of np.insert"), arr.shape[axis]
+    values = storable(values, arr.dtype)
+    values = with_shape(values, (1,) * (len(arr.shape) - len(values.shape)) + values.shape)
     count = len(np.insert(np.arange(size), obj, 0)) - size
     if count == 1:  # any number of values may go in at one place
         if not isinstance(obj, slice) and not np.ndim(obj):

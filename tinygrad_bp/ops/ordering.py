@@ -7,12 +7,24 @@ import numpy as np
 
 from .axes import as_float, as_lines, declare_along, one_axis, part
 from .dispatch import implements
-from .elementwise import astype, cast, elementwise, floor, isnan, keep, maximum, minimum, stop_gradient, where
+from .elementwise import (
+    astype,
+    cast,
+    elementwise,
+    floor,
+    is_differentiated,
+    isnan,
+    keep,
+    maximum,
+    minimum,
+    stop_gradient,
+    where,
+)
 from .gathering import flat_places, take_along_axis
 from .indexing import put_add, take_op
 from .queries import argsort_op
 from .rearranging import moveaxis, ravel
-from .record import NUMBERS, Array, Box, Op, as_array, concrete, declare, dtype_of, shape_of
+from .record import NUMBERS, Array, Op, as_array, concrete, declare, dtype_of, shape_of
 from .shapes import broadcast_op, reshape_op, sum_op
 from .ufuncs import ceil, rint
 
@@ -188,7 +200,7 @@ def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_n
         result = at(position)
     else:
         lower, upper = floor(position), ceil(position)
-        if isinstance(position, Box) and position.differentiated:  # the slope in q needs two neighbours
+        if is_differentiated(position):  # the slope in q needs two neighbours
             upper = minimum(lower + 1, top)
             lower = maximum(upper - 1, 0)
         low, high, weight = at(lower), at(upper), cast(position - lower, dtype=dtype)

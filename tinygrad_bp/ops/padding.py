@@ -6,9 +6,9 @@ import numpy as np
 
 from .axes import lined_up, part
 from .dispatch import implements
-from .elementwise import astype
+from .elementwise import astype, storable
 from .indexing import concatenate_op, take_op, unslice
-from .record import Array, Box, as_array, concrete, shape_of
+from .record import Array, as_array, concrete, shape_of
 from .shapes import broadcast_to
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
@@ -68,16 +68,14 @@ def _pad_axis(a: Array, axis: int, widths: tuple[int, int], mode: str, options: 
             edge = part(a, axis, -1, None) if side else part(a, axis, None, 1)
             ramp = np.arange(width)[:: -1 if side else 1]
             fill = end + lined_up(ramp, axis, rank) * ((edge - end) / max(width, 1))
-            fill = fill if a.dtype.kind == "f" else np.floor(fill)
+            fill = np.floor(fill) if a.dtype.kind in "iu" else fill
         else:
             length = _pairs(options.get("stat_length"), rank)[axis][side]
             length = size if length is None else min(int(length), size)
             near = part(a, axis, size - length, None) if side else part(a, axis, None, length)
             fill = _STATISTICS[mode](near, axis=axis, keepdims=True)  # type: ignore[operator]
-            fill = fill if a.dtype.kind == "f" else np.round(fill)
-        if isinstance(fill, Box) and fill.differentiated and a.dtype.kind != "f":
-            raise TypeError(f"Padding an array of {a.dtype} would lose the gradient; give it a float dtype.")
-        sides.append(broadcast_to(astype(fill, a.dtype), (*a.shape[:axis], width, *a.shape[axis + 1 :])))
+            fill = np.round(fill) if a.dtype.kind in "iu" else fill
+        sides.append(broadcast_to(storable(fill, a.dtype), (*a.shape[:axis], width, *a.shape[axis + 1 :])))
     return concatenate_op(sides[0], a, sides[1], axis=axis)
 
 

@@ -59,8 +59,8 @@ def polyfit(x: Array, y: Array, deg: int, *, w: Any = None) -> Array:
     x, y = as_float(x), as_float(y)
     if len(x.shape) != 1 or y.shape[:1] != x.shape or not 0 <= deg < len(x):
         raise ValueError(
-            f"np.polyfit got x of shape {x.shape}, y of shape {y.shape} and degree {deg}. It needs a vector x, "
-            "a row of y for each element, and more points than the degree."
+            f"np.polyfit got x of shape {x.shape}, y of shape {y.shape} and degree {deg}. It needs a "
+            "vector x, a row of y for each element, and more points than the degree."
         )
     powers, targets = np.vander(x, deg + 1), y.reshape(len(x), -1)
     if w is not None:

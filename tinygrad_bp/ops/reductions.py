@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import implements
-from .elementwise import astype, cast, keep, maximum, minimum
+from .elementwise import astype, cast, keep, maximum, minimum, storable
 from .record import Array, Op, Shape, as_array, declare, dtype_of, shape_of
 from .shapes import axes_of, broadcast_to, sum_op, unreduce
 
@@ -80,7 +80,7 @@ def _reduce_to_extreme(op: Op) -> Callable[..., Array]:
                     f"np.{op.name} with where= needs initial=, the result when nothing is chosen."
                 )
             return op(a, axis=axis, keepdims=bool(keepdims))
-        initial = astype(as_array(initial), dtype_of(a))
+        initial = storable(initial, dtype_of(a))
         if 0 in [shape_of(a)[index] for index in axis]:
             return astype(sum(a, axis, keepdims=keepdims), dtype_of(a)) + initial
         if where is not True:  # what is left out must not tie with `initial`

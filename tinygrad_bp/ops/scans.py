@@ -40,6 +40,14 @@ cumsum_op: Op = declare_along(
 )
 
 
+def _carried(factor: np.ndarray, amount: np.ndarray) -> np.ndarray:
+    """The product, except that a zero on either side cuts the line, whatever lies on the other."""
+    product = factor * amount
+    if np.isnan(product).any():
+        product[(factor == 0) | (amount == 0)] = 0
+    return product
+
+
 @np.errstate(all="ignore")
 def _recurrence(factors: np.ndarray, terms: np.ndarray, axis: int) -> np.ndarray:
     """y[i] = factors[i] * y[i - 1] + terms[i], by doubling the stretch that each element has summed."""
@@ -48,11 +56,8 @@ def _recurrence(factors: np.ndarray, terms: np.ndarray, axis: int) -> np.ndarray
     stretch = 1
     while stretch < y.shape[axis]:
         early, late = along(axis, slice(None, -stretch)), along(axis, slice(stretch, None))
-        carried = factors[late] * y[early]
-        if np.isnan(carried).any():  # where there is nothing to carry, a factor that is not finite is unused
-            carried[y[early] == 0] = 0
-        y[late] += carried
-        factors[late] = factors[late] * factors[early]
+        y[late] += _carried(factors[late], y[early])
+        factors[late] = _carried(factors[late], factors[early])
         stretch *= 2
     return y
 

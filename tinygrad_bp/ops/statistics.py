@@ -1,6 +1,7 @@
 """Spreads, weighted means and covariances."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -37,40 +38,66 @@ squared_deviations = declare(
 )
 
 
+def _deviation_norm(x: Array, axis: Shape, keepdims: bool) -> Array:
+    """The root of the squared deviations, rescaled where squaring might overflow or underflow."""
+    deviations = centred(x, axis)
+    if type(deviations) is np.ndarray:
+        with np.errstate(over="ignore"):
+            squares = sum_op(deviations * deviations, axis=axis, keepdims=keepdims)
+        if ((squares > 1e-30) & (squares < 1e30)).all():
+            return np.sqrt(squares)
+    if 0 in shape_of(x):
+        return sum_op(deviations, axis=axis, keepdims=keepdims)
+    scale = max(abs(deviations), axis, keepdims=keepdims)
+    scaled = deviations / unreduce(where(scale == 0, 1, scale), x, axis, keepdims)
+    return scale * sqrt(sum_op(scaled * scaled, axis=axis, keepdims=keepdims))
+
+
+deviation_norm = declare(
+    "deviation_norm",
+    _deviation_norm,
+    lambda g, out, x, axis, keepdims: unreduce(keep(g / out, out != 0), x, axis, keepdims) * centred(x, axis),
+    fused=True,
+    reach=reduced_lines,
+)
+
+
 def root(x: Array) -> Array:
     """The square root of a sum of squares, which has a kink at 0, and so a gradient of 0 there."""
     return keep(sqrt(where(x == 0, 1, x)), x != 0)
 
 
-@implements(np.var)
-def var(
-    a: Array,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Array = True,
-    mean: Array = None,
-    correction: float | None = None,
-) -> Array:
-    a = as_float(a) if dtype is None else astype(a, dtype)
-    axis, ddof = axes_of(a, axis), ddof if correction is None else correction
-    count = count_where(a, axis, keepdims, where)
-    if where is True and mean is None:
-        squares = squared_deviations(a, axis=axis, keepdims=bool(keepdims))
-    else:
-        a = keep(a, where)
-        if mean is None:  # as in `centred`, but the first element may be left out
-            a = a - max(stop_gradient(a), axis, keepdims=True, where=where, initial=-np.inf)
-            mean = np.mean(a, axis, keepdims=True, where=where)
-        squares = sum(np.square(a - mean), axis, keepdims=keepdims, where=where)
-    return squares / maximum(count - float(ddof), 0)
+def _spread(rooted: bool) -> Callable[..., Array]:
+    def spread(
+        a: Array,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Array = True,
+        mean: Array = None,
+        correction: float | None = None,
+    ) -> Array:
+        a = as_float(a) if dtype is None else astype(a, dtype)
+        axis, ddof = axes_of(a, axis), ddof if correction is None else correction
+        freedom = maximum(count_where(a, axis, keepdims, where) - float(ddof), 0)
+        if where is True and mean is None:
+            total = (deviation_norm if rooted else squared_deviations)(a, axis=axis, keepdims=bool(keepdims))
+        else:
+            a = keep(a, where)
+            if mean is None:  # as in `centred`, but the first element may be left out
+                a = a - max(stop_gradient(a), axis, keepdims=True, where=where, initial=-np.inf)
+                mean = np.mean(a, axis, keepdims=True, where=where)
+            total = sum(np.square(a - mean), axis, keepdims=keepdims, where=where)
+            total = root(total) if rooted else total
+        return total / (sqrt(freedom) if rooted else freedom)
+
+    return spread
 
 
-@implements(np.std)
-def std(a: Array, *args: Any, **kwargs: Any) -> Array:
-    return root(var(a, *args, **kwargs))
+var = implements(np.var)(_spread(rooted=False))
+std = implements(np.std)(_spread(rooted=True))
 
 
 @implements(np.ptp)

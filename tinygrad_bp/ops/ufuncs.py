@@ -36,7 +36,9 @@ def floating(x: Array) -> Array:
 
 # Powers and logarithms
 
-positive = compiled_as(np.positive, lambda x: x, lambda g, out, x: g, scalar=operator.pos, zeros="routes")
+positive = compiled_as(
+    np.positive, lambda x: x.snapshot(), lambda g, out, x: g, scalar=operator.pos, zeros="routes"
+)
 square = compiled_as(np.square, lambda x: x * x, lambda g, out, x: g * 2 * x, scalar=lambda x: x * x)
 reciprocal = elementwise(
     "reciprocal", np.reciprocal, lambda g, out, x: -g * out * out, scalar=lambda x: 1 / x
@@ -64,7 +66,7 @@ def _gap(x: Array, y: Array) -> Array:
 def _log_sum_rules(scale: float) -> tuple[Rule, Rule]:
     def rule(g: Array, out: Array, x: Array, y: Array) -> Array:
         gap = _gap(x, y)
-        return keep(g * sigmoid(gap if scale == 1 else gap * scale), x != -math.inf)
+        return g * keep(sigmoid(gap if scale == 1 else gap * scale), x != -math.inf)
 
     return rule, lambda g, out, x, y: rule(g, out, y, x)
 
@@ -83,10 +85,13 @@ logaddexp2 = elementwise("logaddexp2", np.logaddexp2, *_log_sum_rules(LN2))
 one_minus_square = elementwise(  # the product is accurate near 1, and the rule near 0
     "one_minus_square", lambda x: (1 - x) * (1 + x), lambda g, out, x: g * -2 * x, fused=True
 )
+lorentzian = elementwise(  # its slope by the quotient rule would underflow long before it has to
+    "lorentzian", lambda x: 1 / (1 + x * x), lambda g, out, x: g * -2 * (x * out) * out, fused=True
+)
 tan = elementwise("tan", np.tan, lambda g, out, x: g * (1 + out * out), scalar=math.tan)
 arcsin = elementwise("arcsin", np.arcsin, lambda g, out, x: g / sqrt(one_minus_square(x)), scalar=math.asin)
 arccos = elementwise("arccos", np.arccos, lambda g, out, x: -g / sqrt(one_minus_square(x)), scalar=math.acos)
-arctan = elementwise("arctan", np.arctan, lambda g, out, x: g / (1 + x * x), scalar=math.atan)
+arctan = elementwise("arctan", np.arctan, lambda g, out, x: g * lorentzian(x), scalar=math.atan)
 sinh: Op = elementwise("sinh", np.sinh, lambda g, out, x: g * cosh(x), scalar=math.sinh)
 cosh: Op = elementwise("cosh", np.cosh, lambda g, out, x: g * sinh(x), scalar=math.cosh)
 arcsinh = elementwise("arcsinh", np.arcsinh, lambda g, out, x: g / hypot(x, 1.0), scalar=math.asinh)

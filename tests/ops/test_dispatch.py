@@ -1,0 +1,146 @@
+"""How NumPy's calls reach our operations, and what is refused."""
+
+import numpy as np
+import pytest
+
+import tinygrad_bp as tb
+
+
+@pytest.fixture
+def x():
+    return tb.Tensor([[1.0, 2.0], [0.0, 4.0]], requires_grad=True)
+
+
+def test_an_unsupported_function_is_refused_by_name(x):
+    for call, name in [
+        (lambda: np.fft.fft(x), "np.fft.fft"),
+        (lambda: np.histogram(x), "np.histogram"),
+        (lambda: np.power.reduce(x), "np.power.reduce"),
+        (lambda: np.quantile(x, 0.5, weights=np.ones((2, 2)), method="inverted_cdf"), "np.quantile.*weights"),
+    ]:
+        with pytest.raises(TypeError, match=name):
+            call()
+    assert np.histogram(x.detach(), 2)[0].tolist() == [2, 2]
+
+
+def test_complex_numbers_are_refused(x):
+    for call in (lambda: x * 1j, lambda: x.astype(complex), lambda: np.stack([x, np.ones((2, 2), complex)])):
+        with pytest.raises(TypeError, match="complex"):
+            call()
+
+
+def test_no_gradient_is_written_into_an_ndarray(x):
+    out = np.zeros((2, 2))
+    for call in (
+        lambda: np.exp(x, out=out),
+        lambda: np.cumsum(x, 0, out=out),
+        lambda: np.copyto(out, x),
+        lambda: np.put(out, [0], x),
+        lambda: np.add.at(out, [0, 1], x),
+    ):
+        with pytest.raises(TypeError, match="gradient"):
+            call()
+    assert not out.any()
+
+
+def test_out_where_and_dtype(x):
+    out = np.zeros_like(x)
+    assert np.divide(1, x, out=out, where=x != 0) is out
+    assert np.clip(out, 0, 0.75, out=out) is out
+    np.sum(out, out=None).backward()
+    assert out.tolist() == [[0.75, 0.5], [0, 0.25]]
+    assert x.grad.tolist() == [[0, -0.25], [0, -0.0625]]
+    assert np.exp(x, dtype=np.float32).dtype == np.float32
+    with pytest.raises(TypeError, match="float dtype"):
+        np.exp(x, out=tb.Tensor([[0, 0], [0, 0]]))
+
+
+def test_ufunc_at_on_a_constant_leaves_the_graphs_that_used_it(x):
+    constant = tb.Tensor([1.0, 1.0])
+    total = np.sum(x * constant)
+    np.maximum.at(constant, [0, 0], [3.0, 2.0])
+    total.backward()
+    assert constant.tolist() == [3, 1]
+    assert x.grad.tolist() == [[1, 1], [1, 1]]
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        np.positive,
+        np.copy,
+        np.squeeze,
+        np.atleast_2d,
+        np.real,
+        lambda y: np.pad(y, 0, "edge"),
+        lambda y: np.clip(y, None, None),
+    ],
+)
+def test_a_result_is_never_its_argument(x, same):
+    y = x * 1
+    z = same(y)
+    z[0] = 9
+    assert y.tolist() == x.tolist()
+
+
+def test_methods_are_numpys_functions(x):
+    for name, args in dict(
+        sum=(), mean=(0,), prod=(), var=(), std=(1,), max=(), min=(), argmax=(), argmin=(0,), argsort=(), any=(),
+        all=(), cumsum=(), cumprod=(1,), ravel=(), squeeze=(), swapaxes=(0, 1), repeat=(2,), take=([1],),
+        clip=(1, 3), round=(), diagonal=(), trace=(), conj=(), argpartition=(0,), astype=(np.float32,),
+    ).items():  # fmt: skip
+        expected = getattr(x.numpy(), name)(*args)
+        np.testing.assert_allclose(getattr(x, name)(*args).numpy(), expected, rtol=1e-15, strict=True)
+    assert x.std(dim=1, keepdim=True).shape == (2, 1)
+    assert x.clip(min=1).tolist() == [[1, 2], [1, 4]]
+    assert (x.itemsize, x.nbytes, round(x[0, 1] / 3, 2)) == (8, 32, 0.67)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.sum(x, axis=2),
+        lambda x: np.max(x[:0]),
+        lambda x: np.squeeze(x, 0),
+        lambda x: np.split(x, 3),
+        lambda x: np.pad(x, -1),
+        lambda x: np.pad(x, 1, "mirror"),
+        lambda x: np.pad(x, 1, "edge", constant_values=1),
+        lambda x: np.pad(x[:0], 1, "edge"),
+        lambda x: np.quantile(x, 1.5),
+        lambda x: np.percentile(x, [-1]),
+        lambda x: np.quantile(x, 0.5, method="best"),
+        lambda x: np.average(x, 0, weights=[1, 2, 3]),
+        lambda x: np.average(x, 0, weights=[1, -1]),
+        lambda x: np.take(x, [4]),
+        lambda x: np.take_along_axis(x, np.array([0]), 0),
+        lambda x: np.gradient(x, edge_order=2),
+        lambda x: np.interp(x, [0, 1], [1]),
+        lambda x: np.diag(x[None]),
+        lambda x: np.diff(x, -1),
+        lambda x: np.block([x, [x]]),
+        lambda x: np.tile(x, -1),
+        lambda x: np.repeat(x, -1),
+        lambda x: np.linspace(x, 1, -1),
+    ],
+)
+def test_bad_arguments_raise_what_numpy_raises(x, call):
+    with pytest.raises((ValueError, IndexError, ZeroDivisionError)) as theirs:
+        call(x.numpy())
+    with pytest.raises(theirs.type):
+        call(x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.sum, np.mean, np.prod, np.var, np.std, np.max, np.median, np.cumsum, np.sort, np.diff, np.square,
+        np.nansum, np.nanmean, np.nanmax, np.average, np.tril, np.cov, np.deg2rad, np.fabs, np.sinc,
+        lambda x: np.logaddexp(x, x), lambda x: np.pad(x, 1, "mean"), lambda x: np.clip(x, 0, 1),
+        lambda x: np.isclose(x, 1), lambda x: np.interp(x, [0, 2], [0, 1]),
+    ],
+)  # fmt: skip
+@pytest.mark.parametrize("dtype", [np.int64, np.uint16, bool])
+def test_integer_and_boolean_tensors_follow_numpy(f, dtype):
+    x = np.array([[3, 0, 2], [1, 1, 0]], dtype)
+    np.testing.assert_allclose(f(tb.Tensor(x)).numpy(), f(x), rtol=1e-3, atol=1e-12, strict=True)
