@@ -35,6 +35,7 @@ from .convolution import (
 )
 from .dense import MLP, Embedding, Flatten, Linear, Unflatten
 from .dropout import Dropout, Dropout2d
+from .equilibrium import Equilibrium
 from .losses import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -53,12 +54,12 @@ from .recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 __all__ = [
     "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "BCELoss", "BCEWithLogitsLoss",
     "BatchNorm1d", "BatchNorm2d", "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d",
-    "CrossEntropyLoss", "Dropout", "Dropout2d", "ELU", "Embedding", "Flatten", "GELU", "GRU", "GRUCell",
-    "GroupNorm", "Hardtanh", "HuberLoss", "Identity", "L1Loss", "LSTM", "LSTMCell", "Lambda", "LayerNorm",
-    "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MLP", "MSELoss", "MaxPool1d", "MaxPool2d", "Mish",
-    "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter", "ParameterDict",
-    "ParameterList", "RMSNorm", "RNN", "RNNCell", "ReLU", "SELU", "Sequential", "SiLU", "Sigmoid",
-    "SmoothL1Loss", "Softmax", "Softplus", "Standardize", "SymmetricSigmoid", "Tanh", "TransformerEncoder",
-    "TransformerEncoderLayer", "Unflatten", "functional", "functional_call", "init", "scalar", "summary",
-    "utils",
+    "CrossEntropyLoss", "Dropout", "Dropout2d", "ELU", "Embedding", "Equilibrium", "Flatten", "GELU", "GRU",
+    "GRUCell", "GroupNorm", "Hardtanh", "HuberLoss", "Identity", "L1Loss", "LSTM", "LSTMCell", "Lambda",
+    "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MLP", "MSELoss", "MaxPool1d",
+    "MaxPool2d", "Mish", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter",
+    "ParameterDict", "ParameterList", "RMSNorm", "RNN", "RNNCell", "ReLU", "SELU", "Sequential", "SiLU",
+    "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Standardize", "SymmetricSigmoid", "Tanh",
+    "TransformerEncoder", "TransformerEncoderLayer", "Unflatten", "functional", "functional_call", "init",
+    "scalar", "summary", "utils",
 ]  # fmt: skip

@@ -1,4 +1,4 @@
-"""Multi-head attention and the transformer's encoder. In these layers a boolean mask is True where it blocks."""
+"""Multi-head attention and the transformer's encoder. Here a boolean mask is True where it blocks."""
 
 import copy
 from typing import Any
@@ -19,7 +19,7 @@ from .normalization import LayerNorm
 
 
 class MultiheadAttention(Module):
-    """Attention in `num_heads` learned subspaces. Sequences are (length, batch, width) unless `batch_first`."""
+    """Attention in `num_heads` subspaces. Sequences are (length, batch, width) unless `batch_first`."""
 
     _shown = ("embed_dim", "num_heads")
     _shown_unless = {"dropout": 0, "batch_first": False}
@@ -99,7 +99,7 @@ class MultiheadAttention(Module):
 
 
 def _allowed(mask: Array, name: str, layouts: Any) -> Array:
-    """A layer's mask in the form that `attention_weights` takes. `layouts` maps its shapes to the new ones."""
+    """A layer's mask as `attention_weights` takes it. `layouts` maps each allowed shape to the new one."""
     mask = checked_mask(mask)
     if mask.shape not in layouts:
         raise ValueError(f"{name} must have shape {' or '.join(map(str, layouts))}, but has {mask.shape}.")

@@ -60,7 +60,8 @@ class Conv1d(_Conv):
 class Conv2d(_Conv):
     """Convolution of (batch, in_channels, height, width). `weight` is (out, in / groups, *kernel_size).
 
-    `kernel_size`, `stride`, `padding` and `dilation` are integers or pairs; `padding` may be "same" or "valid".
+    `kernel_size`, `stride`, `padding` and `dilation` are integers or pairs, and `padding` may also be "same"
+    or "valid".
     """
 
     _rank = 2

@@ -103,7 +103,7 @@ class NLLLoss(_WeightedLoss):
 
 
 class CrossEntropyLoss(_WeightedLoss):
-    """The cross-entropy between softmax(input) and labels or probabilities. Classes are on axis 1 or `axis`."""
+    """The cross-entropy of softmax(input), on axis 1 or `axis`, against labels or probabilities."""
 
     def __init__(
         self, weight: Array | None = None, *, ignore_index: int | None = -100, reduction: str = "mean",

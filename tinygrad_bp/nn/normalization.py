@@ -135,9 +135,9 @@ class BatchNorm2d(_BatchNorm):
 class Standardize(Module):
     """Subtracts each feature's mean in the training data and divides by its standard deviation.
 
-    `Standardize(x)` measures `x`. `Standardize(n)` waits for `fit(x)` or `load_state_dict`. The statistics are
-    the buffers `mean` and `scale`, so they are saved with the model. Features lie along `axis`, and a constant
-    feature keeps a scale of 1.
+    `Standardize(x)` measures `x`. `Standardize(n)` waits for `fit(x)` or `load_state_dict`. The statistics
+    are the buffers `mean` and `scale`, so they are saved with the model. Features lie along `axis`, and a
+    constant feature keeps a scale of 1.
     """
 
     _shown = ("num_features",)

@@ -63,8 +63,8 @@ class _Recurrence(Module):
         x = floats(x, getattr(self, "weight_ih_l0" if rank == 3 else "weight_ih"))
         if len(x.shape) not in (rank - 1, rank) or x.shape[-1] != self.input_size:
             raise ValueError(
-                f"This {type(self).__name__} takes ({layout}, {self.input_size}), with or without the batch, but "
-                f"got shape {x.shape}. For one feature, add an axis with x[..., None]."
+                f"This {type(self).__name__} takes ({layout}, {self.input_size}), with or without the batch, "
+                f"but got shape {x.shape}. For one feature, add an axis with x[..., None]."
             )
         return x
 
@@ -77,7 +77,7 @@ class _Recurrence(Module):
         for part in state:
             if part.shape != shape:
                 raise ValueError(
-                    f"For an input of shape {x.shape} the state must have shape {shape}, but has {part.shape}."
+                    f"An input of shape {x.shape} needs a state of shape {shape}, but got {part.shape}."
                 )
         return state
 

@@ -17,16 +17,15 @@ from .activations import (
 )
 from .affine import embedding, linear
 from .attention import scaled_dot_product_attention
+from .classification import cross_entropy, nll_loss
 from .convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from .dropout import dropout, dropout2d
 from .losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
-    cross_entropy,
     huber_loss,
     l1_loss,
     mse_loss,
-    nll_loss,
     smooth_l1_loss,
 )
 from .normalization import batch_norm, cosine_similarity, group_norm, layer_norm, normalize, rms_norm

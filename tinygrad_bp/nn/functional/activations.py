@@ -23,6 +23,7 @@ def sigmoid(input: Array) -> Array:
 def tanh(input: Array, gain: float = 1) -> Array:
     """tanh(gain * x)."""
     x = _input(input)
+    gain = float(gain) if isinstance(gain, np.generic) else gain  # NumPy's scalars would widen float32
     return ew.tanh(x if type(gain) in NUMBERS and gain == 1 else gain * x)
 
 
@@ -36,23 +37,46 @@ def relu(input: Array, inplace: bool = False) -> Array:
     return ew.relu(_input(input))
 
 
+def _by_side(x: Array, above: Array, below: Array, slope: float) -> Array:
+    """The gradient at a kink at 0, whose slopes are 1 above and `slope` below. At 0 it takes the least."""
+    if slope < 0:
+        return where(x > 0, above, keep(below, x != 0))
+    return where(x > 0 if slope <= 1 else x >= 0, above, below)
+
+
+leaky_relu_op = ew.elementwise(
+    "leaky_relu",
+    lambda x, slope: (np.maximum if slope <= 1 else np.minimum)(x, slope * x),
+    lambda g, out, x, slope: _by_side(x, g, slope * g, slope),
+    None,
+    fused=True,
+)
+elu_op = ew.elementwise(
+    "elu",
+    lambda x, alpha: ew.relu(x) + alpha * ew.expm1(ew.minimum(x, 0.0)),
+    lambda g, out, x, alpha: _by_side(x, g, alpha * g * ew.exp(keep(x, x <= 0)), alpha),
+    None,
+    fused=True,
+)
+hardtanh_op = ew.elementwise(
+    "hardtanh",
+    lambda x, low, high: ew.minimum(ew.maximum(x, low), high),
+    lambda g, out, x, low, high: keep(g, (x > low) & (x < high)),
+    None,
+    None,
+    fused=True,
+    zeros="selects",
+)
+
+
 def leaky_relu(input: Array, negative_slope: float = 0.01, inplace: bool = False) -> Array:
     """x above 0, and `negative_slope * x` below. At 0 the slope is the least between the two."""
-    x, slope = _input(input), float(negative_slope)
-    return _two_sided(x, slope * x, slope) if slope else ew.relu(x)
-
-
-def _two_sided(x: Array, below: Array, slope: float) -> Array:
-    """x above 0, and else `below`, whose slope at 0 is `slope`. The kink gets the least subgradient."""
-    if slope < 0:
-        return where(x > 0, x, keep(below, x != 0))
-    return where(x > 0 if slope <= 1 else x >= 0, x, below)
+    return leaky_relu_op(_input(input), float(negative_slope)) if negative_slope else relu(input)
 
 
 def elu(input: Array, alpha: float = 1.0, inplace: bool = False) -> Array:
     """x above 0, and `alpha * (exp(x) - 1)` below."""
-    x = _input(input)
-    return _two_sided(x, float(alpha) * ew.expm1(where(x > 0, 0, x)), alpha)
+    return elu_op(_input(input), float(alpha))
 
 
 def selu(input: Array, inplace: bool = False) -> Array:
@@ -64,19 +88,13 @@ def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0, inplace:
     """x clipped to [min_val, max_val], with slope 0 at both corners."""
     if not min_val <= max_val:
         raise ValueError(f"hardtanh needs min_val <= max_val, but got {min_val} and {max_val}.")
-    x = _input(input)
-    return where(x <= min_val, float(min_val), where(x >= max_val, float(max_val), x))
-
-
-def log1p_exp_of_minus_abs(x: Array) -> Array:
-    # `where` in place of abs: each side is then smooth up to 0, and no false kink appears there.
-    return np.log1p(np.exp(np.where(x > 0, -x, x)))
+    return hardtanh_op(_input(input), float(min_val), float(max_val))
 
 
 softplus_op = ew.elementwise(
     "softplus",
-    lambda x: keep(x, x > 0) + log1p_exp_of_minus_abs(x),
-    lambda g, out, x: g * ew.sigmoid(x),
+    lambda x: ew.relu(x) + ew.log1p(ew.exp(-abs(x))),
+    lambda g, out, x: g * ew.sigmoid(x),  # the kernel's own pieces would put a false kink at 0
     fused=True,
 )
 

@@ -1,15 +1,32 @@
 """The dense layer and the lookup table."""
 
+import functools
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from ...engine.batching import over_batch
 from ...ops.elementwise import stop_gradient, where
 from ...ops.indexing import checked_index, take_op
 from ...ops.products import flipped, matmul_op
-from ...ops.record import Array, declare, shape_of
+from ...ops.record import Array, Op, declare, shape_of
 from ...ops.shapes import reshape_op, sum_op
 from .._arguments import floats, operand
+
+
+def batches_as_rows(op: Op) -> None:
+    """Let vmap treat a batch of inputs as more rows of one, so shared weights get one summed gradient."""
+
+    def batch(args: Sequence[Array], batched: Sequence[bool], **settings: Any) -> Array:
+        if any(batched[1:]) or any(len(shape_of(bias)) > 1 for bias in args[2:]):
+            return over_batch(functools.partial(op.kernel, **settings), args, batched)
+        examples, rows, *features = args[0].shape
+        out = op(reshape_op(args[0], shape=(examples * rows, *features)), *args[1:], **settings)
+        return reshape_op(out, shape=(examples, rows, *out.shape[1:]))
+
+    op.batch = batch
 
 
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
@@ -25,6 +42,7 @@ linear_op = declare(  # x has two axes; the optional bias has one, or the shape 
     lambda g, out, x, weight, bias: g if len(shape_of(bias)) == 2 else sum_op(g, axis=(0,), keepdims=False),
     fused=True,
 )
+batches_as_rows(linear_op)
 
 
 def linear(input: Array, weight: Array, bias: Array | None = None) -> Array:

@@ -17,8 +17,8 @@ def checked_mask(mask: Array) -> Array:
     mask = operand(mask)
     if mask.dtype.kind not in "bf":
         raise TypeError(
-            f"A mask is boolean, or floats to add to the scores, but got {mask.dtype}. Convert 0s and 1s with "
-            ".astype(bool)."
+            f"A mask is boolean, or floats to add to the scores, but got {mask.dtype}. Convert 0s and 1s "
+            "with .astype(bool)."
         )
     return mask
 
@@ -33,7 +33,7 @@ def attention_weights(
         sizes = zip(mask.shape[::-1], shape[::-1])
         if len(mask.shape) > len(shape) or any(size not in (1, other) for size, other in sizes):
             raise ValueError(
-                f"A mask of shape {mask.shape} does not broadcast to the scores, (..., queries, keys) = {shape}."
+                f"A mask of shape {mask.shape} does not broadcast to (..., queries, keys) = {shape}."
             )
         scores = (
             where(mask, scores, -math.inf) if mask.dtype == bool else scores + in_dtype(mask, scores.dtype)

@@ -6,6 +6,7 @@ from ...ops.record import Array, Shape
 from ...ops.shapes import reshape_op
 from .._arguments import choice, count, floats, operand, per_axis
 from .affine import checked_bias
+from .padding import padded
 from .sliding import Window, convolution, transposed_convolution
 
 _LENGTHS = {1: "length", 2: "height, width"}
@@ -100,12 +101,16 @@ def convolve_transposed(
     images = _images(x, rank, weight.shape[0])
     window = make_window(rank, weight.shape[2:], stride, per_axis(padding, rank, "padding", 0), dilation)
     extras = per_axis(output_padding, rank, "output_padding", 0)
-    if any(extra >= step for extra, step in zip(extras, window.stride)):
-        raise ValueError(f"output_padding must be less than the stride {window.stride}, but got {extras}.")
+    if any(extra >= max(step, gap) for extra, step, gap in zip(extras, window.stride, window.dilation)):
+        raise ValueError(
+            f"output_padding must be less than the stride {window.stride} or the dilation {window.dilation}, "
+            f"but got {extras}."
+        )
     sizes = zip(images.shape[2:], window.stride, window.extent, window.padding, extras)
     lengths = tuple([(n - 1) * step + extent - sum(ends) + extra for n, step, extent, ends, extra in sizes])
     if min(lengths + images.shape[2:]) < 1:
         raise ValueError(f"An input of shape {x.shape} would give an output of size {lengths}; pad less.")
+    images = padded(images, [(0, extra // step) for extra, step in zip(extras, window.stride)])
     out = transposed_convolution(images, weight, window=window, groups=groups, lengths=lengths)
     return batched_like(x, _biased(out, bias, weight))
 
@@ -114,7 +119,7 @@ def conv1d(
     input: Array, weight: Array, bias: Array | None = None, stride: Any = 1, padding: Any = 0,
     dilation: Any = 1, groups: int = 1,
 ) -> Array:  # fmt: skip
-    """Cross-correlation of (batch, channels, length) with a weight of shape (out, channels / groups, size)."""
+    """Cross-correlation of (batch, channels, length) with a weight (out, channels / groups, size)."""
     return convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ...engine.tensor import Tensor, unboxed
 from ...ops.elementwise import cast, stop_gradient
-from ...ops.indexing import slice_op
 from ...ops.record import Array, Shape, declare, shape_of
 from ...ops.shapes import as_shape, broadcast_op, reshape_op, sum_op
+from ...ops.statistics import centred
 from .._arguments import count, either_axis, floats
 
 
@@ -18,23 +18,18 @@ def _mean(x: Array, axis: Shape) -> Array:
     return sum_op(x, axis=axis, keepdims=True) / max(math.prod([shape[index] for index in axis]), 1)
 
 
-def _moments(x: Array, axis: Shape) -> tuple[Array, Array, Array]:
-    """x less its mean, the mean and the variance. Measuring from one element removes a large offset exactly."""
-    first = [slice(1) if index in axis else slice(None) for index in range(len(x.shape))]
-    origin = slice_op(x, key=(*first, ...))
-    shifted = x - origin
-    offset = _mean(shifted, axis)
-    centred = shifted - offset
-    return centred, origin + offset, _mean(centred * centred, axis)
+def _variance(deviations: Array, axis: Shape) -> Array:
+    return _mean(deviations * deviations, axis)
 
 
 def _standardize(x: Array, axis: Shape, eps: float) -> Array:
-    centred, _, variance = _moments(x, axis)
-    return centred * (1 / np.sqrt(variance + eps))
+    deviations = centred(x, axis)
+    return deviations * (1 / np.sqrt(_variance(deviations, axis) + eps))
 
 
 def _standardize_gradient(g: Array, out: Array, x: Array, axis: Shape, eps: float) -> Array:
-    return (g - _mean(g, axis) - out * _mean(g * out, axis)) * (1 / np.sqrt(_moments(x, axis)[2] + eps))
+    scale = 1 / np.sqrt(_variance(centred(x, axis), axis) + eps)
+    return (g - _mean(g, axis) - out * _mean(g * out, axis)) * scale
 
 
 def _whole_groups(live: Array, x: Array, axis: Shape, eps: float) -> Array:
@@ -49,8 +44,8 @@ def _fitting(values: Array, x: Array, shape: Shape, name: str, trailing: int = 0
     values = floats(values, x)
     if values.shape != shape:
         raise ValueError(
-            f"An input of shape {x.shape} needs {name} of shape {shape}, but it has {values.shape}. Check the "
-            "layer's size and the order of the input's axes."
+            f"An input of shape {x.shape} needs {name} of shape {shape}, but it has {values.shape}. Check "
+            "the layer's size and the order of the input's axes."
         )
     return reshape_op(values, shape=(*shape, *[1] * trailing)) if trailing else values
 
@@ -102,7 +97,7 @@ def _with_channels(input: Array, like: Array) -> Array:
 def group_norm(
     input: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> Array:
-    """Normalise each pattern of (batch, channels, ...) within each group of channels, then scale and shift."""
+    """Normalise each pattern of (batch, channels, ...) within groups of channels, then scale and shift."""
     x = _with_channels(input, weight)
     batch, channels, *lengths = x.shape
     if channels % count(num_groups, "num_groups"):
@@ -149,9 +144,9 @@ def batch_norm(
         )
     out = _affine(standardize(x, axis=axis, eps=float(eps)), weight, bias, channels, trailing)
     if running_mean is not None:
-        _, mean, variance = _moments(unboxed(stop_gradient(x)), axis)
-        _follow(running_mean, mean, momentum)
-        _follow(running_var, variance * (samples / (samples - 1)), momentum)
+        values = unboxed(stop_gradient(x))
+        _follow(running_mean, _mean(values, axis), momentum)
+        _follow(running_var, _variance(centred(values, axis), axis) * (samples / (samples - 1)), momentum)
     return out
 
 

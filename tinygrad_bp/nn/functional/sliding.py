@@ -1,8 +1,8 @@
 """The operations beneath convolution and pooling, for any number of spatial axes.
 
 Each has a plain form, written with `windows`, which is what the compiler and the transforms see. On bare
-arrays it takes a faster route that keeps the batch axis innermost in memory, so that NumPy copies and compares
-long runs however small the window is. Results are transposed views, so the layout passes from layer to layer.
+arrays it takes a route that keeps the batch axis innermost in memory, so that NumPy copies and compares long
+runs however small the window is. Results are transposed views, so the layout passes from layer to layer.
 """
 
 import functools
@@ -20,6 +20,7 @@ from ...ops.products import contract
 from ...ops.record import Array, Op, Shape, declare, shape_of
 from ...ops.reductions import max_op
 from ...ops.shapes import broadcast_op, overlap_add, reshape_op, sum_op, windows
+from .affine import batches_as_rows
 
 _BLOCK = 1 << 17  # elements of unfolded input at a time, so that they stay in the cache
 _FEW_TAPS = 16  # up to this many, a pooling window is cheaper as one pass for each tap
@@ -286,3 +287,5 @@ max_pool = declare("max_pool", _pooling(np.maximum, max_op), _max_pool_gradient,
 sum_pool = declare(
     "sum_pool", _pooling(np.add, sum_op), _sum_pool_gradient, kind="linear", fused=True, zeros="selects"
 )
+for _op in (convolution, transposed_convolution, max_pool, sum_pool):
+    batches_as_rows(_op)
