@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from .anomaly import AnomalyError, detect_anomaly
+from .deltas import Audit, audit
 from .gradients import assert_gradients, gradcheck
 from .properties import WrongRule, check_op
 from .report import Report
@@ -11,11 +12,13 @@ from .sweep import Sweep, TaylorTest, step_sweep, taylor_test
 
 __all__ = [
     "AnomalyError",
+    "Audit",
     "Report",
     "Sweep",
     "TaylorTest",
     "WrongRule",
     "assert_gradients",
+    "audit",
     "check_op",
     "detect_anomaly",
     "gradcheck",

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ._derivatives import Derivative
-from ._differences import EPS, Line, noise_level
+from ._differences import EPS, Line, Subject, noise_level
 from ._function import Variable
-from ._judge import AGREES, REASONS, WRONG, Findings, Subject, judge
+from ._judge import AGREES, REASONS, WRONG, Findings, judge
 
 MAX_ELEMENTS = 500
 MAX_OUTPUTS = 128  # each costs a backward pass, so more are combined at random
@@ -177,7 +177,6 @@ class Comparison:
             for position in positions:
                 size = abs(self.derivative.x.item(position))
                 reach = max(size, typical)
-                # An element that is 0, or 0 but for rounding, has no scale of its own.
                 finest = max(8 * EPS * size if size else 1e-30 * typical, 1e-305)
                 lines.append(Line(position, 1.0, size if size > 1e-290 else typical, reach, finest))
                 owners.append(number)
@@ -206,9 +205,9 @@ class Comparison:
         found = judge(self.subject, lines, numbers, np.arange(len(lines)) // DIRECTIONS, self.rng)
         self.findings.append((found, numbers))
 
-        excess = np.where(found.status == WRONG, found.excess, 0).max(1)
-        if excess.any():
-            worst = int(excess.argmax())
+        error = np.where(found.status == WRONG, np.abs(found.claim - found.measured), 0).max(1)
+        if error.any():
+            worst = int(np.argmax(error * np.sqrt([np.size(line.where) for line in lines])))
             suspects = np.asarray(lines[worst].where)
             sample = self.rng.choice(suspects, min(SAMPLE, len(suspects)), replace=False)
             self.check_elements([(owners[worst], np.union1d(self.narrowed(suspects), sample).tolist())])
@@ -294,15 +293,8 @@ class Comparison:
         if self.by_element or not self.findings:
             parts[0] += ", one by one" * (n > 1)
         else:
-            found, owners = self.findings[0]
-            parts[0] += f", along {len(found.lines)} random directions"
-            if self.worst_status == AGREES:
-                widest = max(
-                    np.max((found.bar + found.slack)[mine]) / (np.abs(found.claim[mine]).max() or np.inf)
-                    for mine in owners == np.unique(owners)[:, None]
-                )
-                parts[0] += f" (to {widest:.0e} of each input's steepest)" * bool(0 < widest < 1)
-            parts += [f"then {len(later.lines)} elements one by one" for later, _ in self.findings[1:]]
+            parts[0] += f", along {len(self.findings[0][0].lines)} random directions"
+            parts += [f"then {len(later.lines)} of them one by one" for later, _ in self.findings[1:]]
         if m > 1:
             parts.append(
                 f"{m:,} outputs"
@@ -311,7 +303,19 @@ class Comparison:
         if getattr(derivative, "summed", False):
             parts.append("for the sum of the outputs")
         if self.findings and self.subject.low_precision:
-            parts.append("at the precision of " + ("float32" if self.subject.claim_eps < 1e-6 else "float16"))
+            parts.append("in " + ("float32" if self.subject.claim_eps < 1e-6 else "float16"))
+        if (
+            self.findings
+            and self.worst_status == AGREES
+            and (self.subject.low_precision or not self.by_element)
+        ):
+            found, owners = self.findings[0]
+            shares = [
+                np.max((found.bar + found.slack)[mine]) / np.abs(found.claim[mine]).max()
+                for mine in owners == np.unique(owners)[:, None]
+            ]
+            if widest := max((share for share in shares if share < 0.01), default=0):  # the rest are zeros
+                parts.append(f"to {widest:.0e} of each input's steepest slope")
         if derivative.function.held:
             parts.append(f"{', '.join(derivative.function.held)} held constant")
         return "; ".join(parts)

@@ -35,7 +35,7 @@ class NotDifferentiated(Exception):
     """A hand-written gradient gave None for an integer input."""
 
 
-def _eps(array: np.ndarray) -> float:
+def precision_of(array: np.ndarray) -> float:
     return max(float(np.finfo(array.dtype).eps), EPS) if array.dtype.kind == "f" else EPS
 
 
@@ -63,7 +63,7 @@ class Derivative:
                 Variable(name, array.shape, slice(start, start + array.size), array.dtype, False)
             )
         self.value = np.concatenate([array.ravel() for array in arrays], dtype=float)
-        self.value_eps = max(map(_eps, arrays))
+        self.value_eps = max(map(precision_of, arrays))
         self.evaluations = 1
 
     def call(self, arrays: Sequence[np.ndarray]) -> Any:
@@ -166,7 +166,7 @@ class HandWritten(Derivative):
                     f"The gradient of {variable.name} has shape {array.shape}; expected {variable.shape}.",
                     shape_mistake(array.shape, variable.shape),
                 )
-            self.claim_eps = max(self.claim_eps, _eps(array))
+            self.claim_eps = max(self.claim_eps, precision_of(array))
             rows[:, variable.span] = array.reshape(len(rows), -1)
         return rows
 

@@ -53,6 +53,22 @@ class Line(NamedTuple):
         return point
 
 
+# (point, lines, which outputs) -> the slopes that the code under test gives there, [line, output]
+Claim = Callable[[np.ndarray, Sequence[Line], slice], np.ndarray]
+
+
+class Subject(NamedTuple):
+    """A function and a claim about its slopes, near one point."""
+
+    x: np.ndarray
+    change: Change
+    claim: Claim
+    noise: np.ndarray  # of each output, when every element moves
+    least_noise: np.ndarray  # half an ulp of each output
+    claim_eps: float
+    low_precision: bool  # f or the claim is worked out in less than float64
+
+
 class Ladder(NamedTuple):
     """The changes in f a step up and a step down each line. NaN marks a rung not taken."""
 
@@ -92,11 +108,13 @@ def sample(change: Change, x: np.ndarray, stride: np.ndarray, exact: bool) -> tu
     return noise, ((ordered[1:] != ordered[:-1]).sum(0) >= 7) & np.isfinite(noise)
 
 
-def noise_level(change: Change, x: np.ndarray, direction: np.ndarray, eps: float, exact: bool) -> np.ndarray:
+def noise_level(
+    change: Change, x: np.ndarray, direction: np.ndarray, eps: float, exact: bool, widest: float = 1e-4
+) -> np.ndarray:
     """The rounding noise of each output near x, sampled on the finest grid on which it moves."""
     spacing = 8 * eps
     noise, settled = sample(change, x, spacing * direction, exact)
-    while not settled.all() and (spacing := spacing * 30) <= 1e-4:
+    while not settled.all() and (spacing := spacing * 30) <= widest:
         if np.any(change(x + 43 * spacing * direction)[~settled]):
             wider, moved = sample(change, x, spacing * direction, exact)
             noise = np.where(settled | ~np.isfinite(wider), noise, wider)
@@ -162,7 +180,8 @@ def descend(
     size, reach, finest = np.array([(line.size, line.reach, line.finest) for line in lines]).T
     # Start high enough to lift the claimed slope out of the noise, within reason.
     wanted = np.where(settled, 0, np.nan_to_num(300 * noise / (AGREEMENT * magnitude), nan=np.inf)).max(1)
-    ceiling = np.maximum(reach, 1) * np.where(np.any((magnitude > 0) & ~settled, 1), 2 * RATIO**3, 2)
+    headroom = np.where(finest < EPS * size, 1e8, 40)  # an element that is 0 gives no hint of its scale
+    ceiling = np.maximum(reach, 1) * np.where(np.any((magnitude > 0) & ~settled, 1), headroom, 2)
     steps = np.minimum(np.clip(wanted, 2 * reach, ceiling), 1e300)
     small_enough = (FIRST_STEP * size)[:, None]
 

@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from . import _differences as differences
-from ._differences import AGREEMENT, EPS, RATIO, Change, Ladder, Line, Windows
+from ._differences import AGREEMENT, EPS, Ladder, Line, Subject, Windows
+from ._excuses import Suspect
 
 AGREES, WRONG, ROUNDING, KINK, EDGE = range(5)  # the last three are the ways of being unresolved
 REASONS = {ROUNDING: "rounding", KINK: "kink", EDGE: "domain edge"}
 
 RESOLUTION = 2e-4  # agreeing counts only with a relative bar this narrow, so that a 0.1% error cannot pass
-
-# (point, lines, which outputs) -> the slopes that the code under test gives there, [line, output]
-Claim = Callable[[np.ndarray, Sequence[Line], slice], np.ndarray]
-
-
-class Subject(NamedTuple):
-    """A function and a claim about its slopes, near one point."""
-
-    x: np.ndarray
-    change: Change
-    claim: Claim
-    noise: np.ndarray  # of each output, when every element moves
-    least_noise: np.ndarray  # half an ulp of each output
-    claim_eps: float
-    low_precision: bool  # f or the claim is worked out in less than float64
+# float32 rarely reaches that for every slope. Once one slope has, this will do for the others.
+LOW_RESOLUTION = 5e-3
 
 
 @dataclass
@@ -87,6 +74,8 @@ class _Trial:
         # Small elements of a float32 gradient have few digits, and a direction speaks for a whole input.
         self.by_input = subject.low_precision or groups is not None
         self.slack = max(AGREEMENT, 100 * subject.claim_eps) * self.magnitude
+        if subject.low_precision:
+            self.slack += subject.claim_eps * _largest_by(inputs, self.magnitude)
         self.jitter = np.zeros(self.claim.shape)
         self.noise = self.jitter + subject.noise
         self.status = np.full(self.claim.shape, AGREES)
@@ -138,16 +127,17 @@ class _Trial:
         known = np.where(np.abs(self.measured) > 3 * self.bar, np.abs(self.measured), 0)
         in_input, overall = _largest_by(self.inputs, known), known.max(0)
 
-        resolved = doubt <= RESOLUTION * (
-            np.maximum(self.magnitude, in_input) if self.by_input else self.magnitude
-        )
+        resolution = RESOLUTION
+        if self.subject.low_precision and np.any(doubt < RESOLUTION * 1.5 * self.magnitude):
+            resolution = LOW_RESOLUTION
+        resolved = doubt <= resolution * np.maximum(self.magnitude, in_input if self.by_input else 0)
         # No relative bar can confirm a zero, so it is held to the other slopes, or to how f curves.
         zero = self.magnitude <= np.maximum(10 * self.jitter, EPS * in_input)
-        share = RESOLUTION if self.subject.low_precision else 1e-9
+        share = resolution if self.subject.low_precision else 1e-9
         resolved |= zero & (doubt <= np.maximum(1e-6 * in_input, share * np.maximum(overall, self.steepness)))
 
         self.status = np.where(self.settled | (resolved & (distance <= doubt + self.bar)), AGREES, self.cause)
-        self.status[~self.settled & (distance > 3 * self.bar + self.slack)] = WRONG
+        self.status[~self.settled & (distance - self.slack > 3 * self.bar)] = WRONG
 
     def look_closer(self) -> None:
         """Before blaming the claim or giving up, rule out everything else."""
@@ -165,12 +155,38 @@ class _Trial:
             self.jitter = np.maximum(self.jitter, self.wobble(wider))
             self.decide()
 
-        wrong = np.argwhere(self.status == WRONG)
+        for _ in range(3):
+            if not (noisier := self.hear_excuses()):
+                return
+            self.descend(np.unique(noisier))
+            self.decide()
+        self.hear_excuses()
+
+    def hear_excuses(self) -> list[int]:
+        """Pardon wrong slopes until one has no excuse. Returns the lines that turned out noisier."""
+        subject, noisier = self.subject, []
         excess = (np.abs(self.measured - self.claim) / (self.bar + self.slack))[self.status == WRONG]
-        for k, output in wrong[np.argsort(-excess)].tolist():
-            if not self.has_excuse(k, output):
-                break  # one proven error settles the verdict
+        for k, output in np.argwhere(self.status == WRONG)[np.argsort(-excess)].tolist():
+            ladder, windows, chosen, i = self.ladders[k]
+            suspect = Suspect(
+                subject,
+                self.lines[k],
+                output,
+                self.claim[k, output],
+                self.slack[k, output],
+                self.noise[k, output],
+                Ladder(*(part[:, i, output % part.shape[2]] for part in ladder)),
+                Windows(*(part[:, i, output % part.shape[2]] for part in windows)),
+                chosen[i, output],
+            )
+            if suspect.is_on_a_stair():
+                if (height := suspect.stair_height()) > 4 * self.noise[k, output]:
+                    self.noise[k, output] = height / 2
+                    noisier.append(k)
+            elif not (suspect.hides_in_flat() or suspect.is_too_fine() or suspect.has_rounded_claim()):
+                return []  # one proven error settles the verdict
             self.status[k, output] = ROUNDING
+        return noisier
 
     def wobble(self, ulps: Sequence[float]) -> np.ndarray:
         """How far the claim moves when x moves at random, by up to each of these numbers of ulps."""
@@ -192,74 +208,6 @@ class _Trial:
         lower = moved & (self.status[k] == ROUNDING) & (noise < self.noise[k] / 3)
         self.noise[k] = np.where(higher | lower, noise, self.noise[k])
         return bool(np.any(higher | lower))
-
-    def has_excuse(self, k: int, output: int) -> bool:
-        """Whether rounding, in f or in the claim, could explain a disagreement that the bars do not."""
-        subject, line = self.subject, self.lines[k]
-        ladder, windows, choices, i = self.ladders[k]
-        slope, bar, step = windows.slope[:, i, output], windows.bar[:, i, output], windows.step[:, i, 0]
-        chosen, claim, slack = choices[i, output], self.claim[k, output], self.slack[k, output]
-        distance = abs(slope[chosen] - claim)
-
-        if _is_staircase(np.abs(slope - claim)[: chosen + 1] - slack, bar[: chosen + 1], distance):
-            return True
-        if slope[chosen] == 0:
-            rungs = Ladder(ladder.step[:, i, 0], ladder.up[:, i, output], ladder.down[:, i, output])
-            if _hides_in_flat(lambda h: subject.change(line.at(subject.x, h))[output], rungs, claim):
-                return True
-
-        def claim_change(point: np.ndarray) -> np.ndarray:
-            return subject.claim(point, [line], slice(output, output + 1))[0] - claim
-
-        # A window sees the mean slope across it. If the claim bends within even the finest window that
-        # refutes it, then it describes detail too fine to measure, and may be right.
-        refuting = np.flatnonzero(np.abs(slope - claim) > 3 * bar + slack)
-        h = step[refuting[-1]]
-        bend = claim_change(line.at(subject.x, h)) + claim_change(line.at(subject.x, -h))
-        if abs(bend[0]) > distance and np.sign(bend[0]) == np.sign(slope[chosen] - claim):
-            return True
-
-        # Cancellation in the claim, as in 1 - tanh(x)^2, makes it a staircase while f curves on.
-        curves = (
-            abs(ladder.up[chosen, i, output] + ladder.down[chosen, i, output]) > 20 * self.noise[k, output]
-        )
-        if curves and distance < 0.01 * abs(claim):
-            direction = line.vector(subject.x) * line.size
-            noise = differences.noise_level(claim_change, subject.x, direction, subject.claim_eps, False)
-            return bool(distance <= 3 * bar[chosen] + slack + 6 * noise[0])
-        return False
-
-
-def _is_staircase(miss: np.ndarray, bar: np.ndarray, distance: float) -> bool:
-    """Whether coarser windows side with the claim, as they do when f rounds a term into steps.
-
-    They do so too when the claim overlooks a real ripple, but on the way down from those windows the
-    bars of a smooth function shrink like h^4.
-    """
-    siding = np.flatnonzero((miss <= bar) & (bar < distance / 10))
-    if not len(siding):
-        return False
-    order = np.log(bar[siding[-1] : -1] / bar[siding[-1] + 1 :]) / np.log(RATIO)
-    smooth = (order > 2.8) & (order < 5.2)
-    return not np.any(smooth[1:] & smooth[:-1])
-
-
-def _hides_in_flat(along: Callable[[float], float], ladder: Ladder, claim: float) -> bool:
-    """Whether f is constant near x only because it moves in steps too tall to show the claimed slope."""
-    level = (ladder.up == 0) & (ladder.down == 0)
-    moving = np.flatnonzero(~level & (np.abs(ladder.up - ladder.down) < np.inf))
-    if not level.any() or (len(moving) and moving[-1] > np.flatnonzero(level)[-1]):
-        return False
-    if not len(moving):  # no step in sight: allow for those that a hidden 1 + tiny would make
-        return bool(abs(claim) * ladder.step[level].max() < 100 * EPS)
-    # Close in on where f first moves. Past a kink it creeps away; a staircase jumps.
-    first = moving[-1]
-    side = 1 if ladder.up[first] else -1
-    inside, outside = 0.0, ladder.step[first]
-    for _ in range(12):
-        middle = (inside + outside) / 2
-        inside, outside = (middle, outside) if along(side * middle) == 0 else (inside, middle)
-    return bool(abs(claim) * ladder.step[first] / RATIO < 4 * abs(along(side * outside)))
 
 
 def _steepness(ladder: Ladder, reach: np.ndarray) -> np.ndarray:

@@ -86,9 +86,7 @@ def likely_mistake(comparison: Comparison) -> Mistake | None:
     # One wrong element among right ones has a ratio too, but it is no pattern unless it is a round one.
     sharp = wrong & (doubt < 0.02 * np.minimum(np.abs(claim), np.abs(claim - truth)))
     lone = sharp.sum() < 2
-    if ratio is not None and (
-        not lone or claim.size == 1 or (len(ratio_text(ratio)) <= 5 and abs(ratio) > 1e-3)
-    ):
+    if ratio is not None and (not lone or (len(ratio_text(abs(ratio))) <= 5 and abs(ratio) > 1e-3)):
         evidence = f"{'it' if wrong.sum() == 1 else 'every wrong element'} is {ratio_text(ratio)} x measured"
         return Mistake(
             "sign" if math.isclose(ratio, -1, rel_tol=1e-4) else "constant factor", evidence, ratio

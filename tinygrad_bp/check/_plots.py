@@ -74,12 +74,18 @@ def plot_sweep(sweep: Sweep, ax: Any) -> Any:
     for scheme, dtype in dict.fromkeys((row["scheme"], row["dtype"]) for row in sweep.rows):
         rows = [row for row in sweep.rows if (row["scheme"], row["dtype"]) == (scheme, dtype)]
         style = {"float64": "-", "float32": "--"}.get(dtype, ":")
-        errors = _without_zeros(_column(rows, "error"))
+        errors = np.maximum(_column(rows, "error"), 1e-17)  # a difference can be exact
+        width = 2.5 if scheme == "central" else 1.3  # the complex step shares its truncation error
         ax.plot(
-            _column(rows, "step"), errors, style, color=_SCHEME_COLOURS[scheme], label=f"{scheme}, {dtype}"
+            _column(rows, "step"),
+            errors,
+            style,
+            color=_SCHEME_COLOURS[scheme],
+            linewidth=width,
+            label=f"{scheme}, {dtype}",
         )
     best = sweep.best()
-    ax.plot(best["step"], best["error"] or np.nan, "o", color=_SCHEME_COLOURS[best["scheme"]])
+    ax.plot(best["step"], max(best["error"], 1e-17), "o", color=_SCHEME_COLOURS[best["scheme"]])
     ax.set(xscale="log", yscale="log", xlabel="step h", ylabel="relative error of the difference")
     ax.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax
