@@ -33,12 +33,13 @@ def backpropagate(
     observer = current.mode.observer
     masks = Masks(order, live)
     inbox = Inbox(seeds, masks)
+    totals, pools, send = inbox.totals, inbox.pools, inbox.send
     recomputed: dict[Node, Array] = {}
     results = {}
     for node in order:
-        if node in inbox.pools:
+        if node in pools:
             inbox.empty_pools(node)
-        g = inbox.totals.pop(node, None)
+        g = totals.pop(node, None)
         op = node.op
         if g is not None and (op is None or node.gradient is not None):
             results[node] = g
@@ -52,6 +53,11 @@ def backpropagate(
             inbox.pool(saved, g, mask)
         elif op is set_slice and observer is None and inbox.can_undo_write(node, g, mask):
             inbox.undo_write(node, g, mask)
+        elif mask is None and op.zeros != "selects" and op.joint is None and observer is None:
+            out, inputs, settings = saved.out, saved.inputs, node.settings  # the usual case, in short
+            for rule, parent in zip(op.rules, node.parents):
+                if parent is not None:
+                    send(parent, fitted(rule(g, out, *inputs, **settings), parent, op.name), None)
         else:
             gradients = apply_rules(saved, g)
             sent: Sequence[Array] | None = None
@@ -61,7 +67,7 @@ def backpropagate(
                 if parent is not None and (gradient := gradients[index]) is not None:
                     if observer is not None:
                         observer.backward(node, index, g, gradient)
-                    inbox.send(parent, fitted(gradient, parent, op.name), sent and sent[index])
+                    send(parent, fitted(gradient, parent, op.name), sent and sent[index])
         if free:
             node.free()
     return results
@@ -90,7 +96,9 @@ def fitted(gradient: Array, parent: Node, name: str) -> Array:
         gradient = broadcast_op(gradient, shape=shape)
     elif given != shape:
         sizes = zip(shape[::-1], given[::-1])
-        if len(given) < len(shape) or any(size != 1 and size != other for size, other in sizes):
+        if given[1:] != shape and (
+            len(given) < len(shape) or any(size != 1 and size != other for size, other in sizes)
+        ):
             raise ValueError(
                 f"The rule of {name} returned a gradient of shape {given} for an input of shape {shape}. "
                 "It must return the input's shape, or one that the input was broadcast to."

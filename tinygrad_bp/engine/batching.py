@@ -47,6 +47,10 @@ class Batched(Tensor):
         return make(out, None, level, Batched)
 
     @property
+    def dtype(self) -> np.dtype:
+        return self._value.dtype
+
+    @property
     def shape(self) -> Shape:
         return self._value.shape[1:]
 

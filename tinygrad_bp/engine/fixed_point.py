@@ -18,10 +18,10 @@ from typing import Any
 import numpy as np
 
 from ..ops.batching import all_batched
-from ..ops.elementwise import cast, stop_gradient
+from ..ops.elementwise import cast, keep, stop_gradient, where
 from ..ops.indexing import concatenate
 from ..ops.mode import no_grad
-from ..ops.record import NUMBERS, Array, Box, Op, shape_of
+from ..ops.record import NUMBERS, Array, Box, Op, dtype_of, shape_of
 from ..ops.shapes import reshape_op
 from .batching import every_example, over_batch
 from .forward import Dual, push_forward
@@ -111,9 +111,11 @@ def _inverse(tape: Tape, tol: float | None, max_iter: int) -> Callable[[Array], 
     def solve(transposed: bool, r: Array, *saved: Array) -> Array:
         plain = tape_with(iter(saved))
         walk = plain.pull_back if transposed else functools.partial(push_forward, plain)
+        finite = np.isfinite(r).all()  # a NaN that comes from elsewhere is passed on, as any operation would
+        r = keep(r, finite)
         step = lambda u: r if (product := walk([u])[0]) is None else r + product
         what = f"The {'gradient' if transposed else 'tangent'} of the fixed point"
-        return _settle(step, r, tol, max_iter, float(np.finfo(r.dtype).tiny), what)
+        return where(finite, _settle(step, r, tol, max_iter, float(np.finfo(r.dtype).tiny), what), math.nan)
 
     saved = (None,) * len(boxes)
     return lambda r: _solving(saved)(r, *boxes, solve=solve, transposed=False, batches=())
@@ -160,7 +162,7 @@ def fixed_point(
         raise ValueError(f"fixed_point needs max_iter >= 1 and tol >= 0, but got {max_iter} and {tol}.")
     leaves, structure = flatten(y0)
     with no_grad():
-        start = unflatten(structure, [as_tensor(_constant(_like_a_number(leaf))) for leaf in leaves])
+        start = unflatten(structure, [as_tensor(_constant(_start(leaf, args))) for leaf in leaves])
         first = f(start, *args)  # it fixes the shapes and dtypes, so that y0 may be a plain 0
         layout = _Layout(unflatten(structure, flatten_like(structure, first, "The result of f")))
 
@@ -181,6 +183,8 @@ def fixed_point(
     return unflatten(structure, map(as_result, layout.unpack(y)))
 
 
-def _like_a_number(leaf: Any) -> Array:
-    """A start as a float array. A Python number stays one, so that it does not widen float32."""
-    return float(leaf) if type(leaf) in NUMBERS else as_input(leaf)
+def _start(leaf: Any, args: Sequence[Any]) -> Array:
+    """A leaf of y0 as a float array. A Python number takes the dtype of `args`, which keeps float32."""
+    arrays = [x for x in flatten(args)[0] if isinstance(x, (Box, np.ndarray, np.generic))]
+    dtypes = [dtype_of(x) for x in arrays if dtype_of(x).kind == "f"]
+    return np.array(leaf, np.result_type(*dtypes)) if dtypes and type(leaf) in NUMBERS else as_input(leaf)

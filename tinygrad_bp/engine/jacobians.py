@@ -22,7 +22,7 @@ from .batching import every_example, over_batch
 from .forward import jvp, push_forward
 from .graph import Node, reverse_order
 from .reverse import Tape, as_result, float_dtype, grad, with_respect_to, without_aux
-from .tree import flatten, unflatten
+from .tree import leaf_count, unflatten
 
 Mode = Literal["forward", "reverse"] | None
 
@@ -162,7 +162,7 @@ def jacobian(
     def evaluate(*args: Any, **kwargs: Any) -> Any:
         tape = Tape(*with_respect_to(f, argnums, args, kwargs))
         structure = without_aux(tape.output_structure) if has_aux else tape.output_structure
-        outputs = len(flatten(unflatten(structure, tape.values))[0])
+        outputs = leaf_count(structure)
         rows = [unflatten(tape.input_structure, row) for row in _blocks(tape, outputs, mode, max_bytes)]
         leaves = [row[0] if isinstance(argnums, int) else row for row in rows]
         return unflatten(tape.output_structure, [*leaves, *map(as_result, tape.values[outputs:])])

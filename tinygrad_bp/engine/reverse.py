@@ -33,6 +33,8 @@ def as_input(value: Any) -> Array:
 
 def as_result(value: Array) -> Array:
     """A float or a fresh array, unless a derivative is still being taken through `value`."""
+    if type(value) is np.ndarray and value.ndim:
+        return value.copy("K")
     value = unboxed(value)
     if isinstance(value, Box) and value.level >= VALUE_LEVEL:
         return value.snapshot()

@@ -15,11 +15,14 @@ from ..ops.mode import current
 from ..ops.record import NUMBERS, Array, Box
 
 _LARGE = 1 << 16  # bytes
+_USUAL = frozenset(map(np.dtype, "fd?l"))
 _recent_copies: "weakref.WeakValueDictionary[int, np.ndarray]" = weakref.WeakValueDictionary()
 
 
 def real_array(data: Any) -> np.ndarray:
     """Anything array-like as a plain ndarray of real numbers, copied only if need be."""
+    if type(data) is np.ndarray and data.dtype in _USUAL:
+        return data
     if type(data) is not np.ndarray and getattr(data, "_mask", None) is not None and np.ma.is_masked(data):
         raise TypeError(
             "Got a masked array, whose mask would be ignored. Use .filled(value) or .compressed()."
@@ -39,6 +42,8 @@ def real_array(data: Any) -> np.ndarray:
 
 def snapshot(value: Any) -> Array:
     """`value` as it is now, whatever its owner writes to it later."""
+    if type(value) is np.ndarray and value.nbytes < _LARGE and value.dtype in _USUAL:
+        return value.copy("K")
     if type(value) in NUMBERS or isinstance(value, (np.floating, np.integer, np.bool_)):
         return value
     if isinstance(value, Box):

@@ -5,10 +5,11 @@ from sys import getrefcount
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from ..ops import elementwise as ew
 from ..ops.arraylike import ArrayLike
-from ..ops.indexing import setitem
+from ..ops.indexing import _basic_key, getitem, set_slice, setitem, slice_op
 from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current
 from ..ops.products import matmul
 from ..ops.record import NUMBERS, Array, Box, Op, Shape, concrete, dtype_of, shape_of
@@ -68,45 +69,45 @@ class Tensor(Storage, ArrayLike):
     def apply(self, op: Op, args: Sequence[Array], settings: dict[str, Any]) -> Array:
         """Compute an operation and, if a gradient can flow through it, record it."""
         level, mode = self.level, current.mode
-        direct = level == TENSOR_LEVEL and mode.recorder is None
+        plain = eager = mode.recorder is None  # `plain`: no input is a box, so the kernel can be called
         inputs: list[Array] = []
         parents = []
-        tracked = False
         foreign = names = None
         for arg in args:
             parent = None
-            if isinstance(arg, Box) and arg.level == VALUE_LEVEL:
-                arg = arg.as_tensor()  # type: ignore[attr-defined]
-            if isinstance(arg, Tensor) and arg.level == level:
+            if type(arg) in NUMBERS:
+                pass
+            elif isinstance(arg, Tensor) and arg.level == level:
                 parent = arg._node
-                if parent is not None:
-                    tracked = True
-                elif arg._name is not None:
+                if parent is None and arg._name is not None:
                     names = {**(names or {}), len(inputs): arg._name}
-                arg = arg._value if direct and not arg._lent else arg.read()
-            elif type(arg) not in NUMBERS:
+                arg = arg._value if eager and not arg._lent else arg.read()
+                if level and type(arg) is not ndarray:
+                    plain = False
+            elif not isinstance(arg, Box):
                 foreign = [*(foreign or ()), len(inputs)]
-                if isinstance(arg, Box):
-                    direct = False
-                else:
-                    arg = real_array(arg)
+                arg = real_array(arg)
+            elif arg.level == VALUE_LEVEL:
+                return op(*[as_operand(x) if x is arg else x for x in args], **settings)
+            else:  # a lower level's value, which is a constant to this one
+                arg = arg.snapshot()
+                plain = plain and type(arg) is ndarray
             inputs.append(arg)
             parents.append(parent)
-        if tracked and None in op.rules:
+        if None in op.rules:
             parents = [parent if rule else None for parent, rule in zip(parents, op.rules)]
-            tracked = any(parents)
-        tracked = tracked and op.differentiable and level >= mode.lowest_level
+        tracked = op.differentiable and level >= mode.lowest_level and any(parents)
         if foreign and tracked:  # their owners may write to them before the backward pass
             for index in foreign:
                 inputs[index] = snapshot(inputs[index])
 
-        out = op.kernel(*inputs, **settings) if direct else op(*inputs, **settings)
+        out = op.kernel(*inputs, **settings) if plain else op(*inputs, **settings)
 
         if type(out) in NUMBERS:
             out = np.asarray(out)
         node = None
-        if tracked and out.dtype.kind == "f":
-            node = Node(op, inputs, settings, out, parents, out.shape, out.dtype)
+        if tracked and (dtype := out.dtype).kind == "f":
+            node = Node(op, inputs, settings, out, parents, out.shape, dtype)
             node.scope = mode.scope
             node.constant_names = names
         if mode.observer is not None:
@@ -156,7 +157,7 @@ class Tensor(Storage, ArrayLike):
 
     @property
     def shape(self) -> Shape:
-        return shape_of(self._value)
+        return getattr(self._value, "shape", ())  # a Value's tensor holds a float
 
     @property
     def dtype(self) -> np.dtype:
@@ -329,13 +330,61 @@ class Tensor(Storage, ArrayLike):
                 "This assignment would change only a temporary copy: indexing, reshape and .T do not give "
                 "views. Write y[i, j] = v in place of y[i][j] = v."
             )
-        self._update(setitem(self, key, value))
+        if not self._overwrite(key, value):
+            self._update(setitem(self, key, value))
+
+    def _overwrite(self, key: Any, value: Array) -> bool:
+        """Assign to a slice without copying the rest, if that is safe. Filling n places then costs O(n)."""
+        mode = current.mode
+        key = _basic_key(key if type(key) is tuple else (key,))
+        if key is None or mode.recorder or mode.observer or not _holds_array(self):
+            return False
+        if isinstance(value, Box) and value.level != VALUE_LEVEL and not _holds_array(value):
+            return False
+        if self._lent or self._depth < mode.transforms:
+            return False
+        if self.requires_grad and self.is_leaf == (self.level >= mode.lowest_level):  # `_update` may refuse
+            return False
+        shape = self._value[key].shape
+        if shape_of(value) != shape or not isinstance(value, Tensor) or value.dtype != self.dtype:
+            value = setitem(np.zeros(shape, self.dtype), ..., value)
+        if self.requires_grad and getattr(value, "requires_grad", False) and value.level != self.level:
+            return False
+        self.own()
+        result = _set_slice_in_place(self, value, key=key)
+        if result._node is not None:
+            result._node.op = set_slice
+        self._update(result)
+        return True
+
+    def __getitem__(self, key: Any) -> Array:
+        piece = getitem(self, key)
+        whole, value, node = self._value, piece._value, piece._node
+        # A small view would pin the whole buffer, and make the next assignment copy it.
+        if type(value) is ndarray and value.base is whole and 8 * value.size <= whole.size:
+            piece._value = value.copy()
+            if node is not None and node.op is slice_op and current.mode.observer is None:
+                node.out = piece._value
+                if self._node.op is set_slice:  # type: ignore[union-attr]
+                    node.inputs[0], node.out = np.broadcast_to(whole.dtype.type(0), whole.shape), None
+        return piece
 
     __iadd__, __isub__, __imul__ = _in_place(ew.add), _in_place(ew.subtract), _in_place(ew.multiply)
     __itruediv__, __ipow__, __imatmul__ = _in_place(ew.divide), _in_place(ew.power), _in_place(matmul)
 
+    def __deepcopy__(self, memo: Any = None) -> "Tensor":
+        """A copy of a leaf is a new leaf. A copy of a result stays in the graph."""
+        if not self.is_leaf and (self.level != TENSOR_LEVEL or self.differentiated):
+            return self.snapshot()
+        restore, state = self.__reduce__()
+        return restore(*state)
+
+    __copy__ = __deepcopy__
+
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles are leaves with the same values, name and gradient."""
+        """A pickle is a leaf with the same values, name and gradient."""
+        if self.level != TENSOR_LEVEL:
+            self.leave_graph("Pickling")
         state = self.numpy(), self.requires_grad, self._name, self.grad if self.is_leaf else None
         return _restore, (type(self), *state)
 
@@ -349,6 +398,18 @@ class Tensor(Storage, ArrayLike):
         if self._name is not None:
             parts.append(f"name={self._name!r}")
         return f"{start}{', '.join(parts)})"
+
+
+def _holds_array(x: Array) -> bool:
+    return type(x).apply is Tensor.apply and isinstance(x._value, (ndarray, np.generic))
+
+
+def _assign(x: ndarray, value: Array, key: Any) -> ndarray:
+    x[key] = value
+    return x
+
+
+_set_slice_in_place = Op("set_slice", _assign, *set_slice.rules, saves=False)
 
 
 def make(value: Array, node: Node | None, level: int, kind: type[Tensor] = Tensor) -> Tensor:

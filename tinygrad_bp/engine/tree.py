@@ -32,7 +32,7 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
     if structure is None:
         return next(leaves)
     kind, keys, children = structure
-    items = [_build(child, leaves) for child in children]
+    items = [next(leaves) if child is None else _build(child, leaves) for child in children]
     if keys is not None:
         return dict(zip(keys, items))
     if kind is type(None):
@@ -52,10 +52,16 @@ def spread_over(structure: Structure, prefix: Any, what: str) -> list[Any]:
     """One setting for each leaf of `structure`, from a tree that may give one for a whole branch."""
     if structure is None:
         return [prefix]
-    children = structure[2]
-    nested = isinstance(prefix, (list, tuple, dict))
-    items = _children(structure, prefix, what) if nested else [prefix] * len(children)
-    return [leaf for child, item in zip(children, items) for leaf in spread_over(child, item, what)]
+    if not isinstance(prefix, (list, tuple, dict)):
+        return [prefix] * leaf_count(structure)
+    pairs = zip(structure[2], _children(structure, prefix, what))
+    return [leaf for child, item in pairs for leaf in spread_over(child, item, what)]
+
+
+def leaf_count(structure: Structure) -> int:
+    if structure is None:
+        return 1
+    return structure[2].count(None) + sum(map(leaf_count, filter(None, structure[2])))
 
 
 def _children(structure: Structure, tree: Any, what: str) -> list[Any]:

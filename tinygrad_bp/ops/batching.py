@@ -4,13 +4,14 @@ A batch rule is `batch(args, batched, **settings)`. `batched[i]` says whether `a
 extra first axis, and the result always has. Elementwise operations need no rule.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .indexing import Key, concatenate_op, put_add, set_slice, slice_op, take_op, unslice
-from .products import contract, matmul, matmul_op
+from .products import contract, flipped, matmul_op
 from .record import Array, Op, Rule, Shape, shape_of
 from .reductions import max_op, min_op
 from .shapes import broadcast_op, overlap_add, reshape_op, sum_op, transpose_op, windows
@@ -30,9 +31,15 @@ def with_rank(x: Array, rank: int) -> Array:
     return reshape_op(x, shape=(shape[0], *[1] * missing, *shape[1:])) if missing > 0 else x
 
 
-def aligned(args: Args, batched: Flags) -> list[Array]:
+def aligned(args: Args, batched: Flags) -> Args:
     """Arguments that broadcast against each other as their examples do."""
-    rank = max([len(shape_of(x)) - flag for x, flag in zip(args, batched)])
+    rank, lowest = 0, 64
+    for x, flag in zip(args, batched):
+        own = getattr(x, "ndim", 0) - flag
+        rank = own if own > rank else rank
+        lowest = own if flag and own < lowest else lowest
+    if lowest == rank:
+        return args
     return [with_rank(x, rank) if flag else x for x, flag in zip(args, batched)]
 
 
@@ -164,9 +171,14 @@ def _matmul(args: Args, batched: Flags) -> Array:
     if a.shape[-1] == 1:  # outer products, as in per-example gradients: BLAS would be called for each
         a, b = aligned(args, batched)
         return a * b
-    if not batched[0] and len(a.shape) == 2 and len(b.shape) == 3:  # one wide product
-        return contract(a, b, labels=((1, 2), (0, 2, 3), (0, 1, 3)))
-    return matmul(*aligned(args, batched)) if batched[1] or len(b.shape) > 2 else matmul(a, b)
+    if not batched[1] and b.ndim == 2:  # one tall product
+        *lead, inner = a.shape
+        rows = reshape_op(a, shape=(math.prod(lead), inner))
+        return reshape_op(matmul_op(rows, b), shape=(*lead, b.shape[1]))
+    if not batched[0] and a.ndim == 2 and b.ndim == 3 and b.shape[2] == 1:  # a matrix and many vectors
+        vectors = reshape_op(b, shape=b.shape[:2])
+        return reshape_op(matmul_op(vectors, flipped(a)), shape=(len(b), len(a), 1))
+    return matmul_op(*aligned(args, batched))
 
 
 @_batches(contract)
