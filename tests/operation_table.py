@@ -299,10 +299,11 @@ def check_row(row):
 def supported_functions():
     """The docs' list: the public names of the rows, by family."""
     families = {}
+    differentiable = {row.subject for row in all_rows() if row.gradient}
     for row in all_rows():
         for subject in (row.subject, *row.aliases):
             name = public_name(subject)
-            if name.startswith(("np.", "tb.")):
+            if name.startswith(("np.", "tb.")) and row.gradient == (row.subject in differentiable):
                 mark = "" if row.static else "\\*"
                 names = families.setdefault(row.family if row.gradient else "Without a gradient", {})
                 names[name] = min(names.get(name, mark), mark)

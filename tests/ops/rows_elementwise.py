@@ -31,21 +31,21 @@ def with_gaps(array):
 DOMAINS = {
     ("real",): "negative positive square exp exp2 expm1 sin cos arctan sinh cosh tanh arcsinh absolute fabs",
     ("nonzero",): "reciprocal cbrt",
+    ((-2, 2),): "sign floor ceil trunc rint",
     ("positive",): "log log2 log10 log1p sqrt",
     ("unit",): "tan arcsin arccos arctanh",
     ("above_one",): "arccosh",
     ("real", "real"): "add subtract multiply maximum minimum fmax fmin hypot logaddexp logaddexp2 heaviside",
-    ("real", "nonzero"): "divide remainder fmod divmod copysign",
+    ("real", "nonzero"): "divide floor_divide remainder fmod divmod copysign",
     ("nonzero", "real"): "arctan2",
     ("positive", "real"): "power float_power",
 }
 WITHOUT_GRADIENT = {
-    floats("real"): "sign floor ceil trunc rint signbit spacing logical_not",
+    floats("real"): "signbit spacing logical_not",
     last_as(with_gaps, floats("real")): "isnan isinf isfinite isposinf isneginf",
     floats(
         "real", "real"
     ): "less less_equal greater greater_equal equal not_equal logical_and logical_or logical_xor",
-    floats("real", "nonzero"): "floor_divide",
     whole(1): "invert bitwise_count",
     whole(2): "bitwise_and bitwise_or bitwise_xor left_shift right_shift gcd lcm",
 }
@@ -73,8 +73,8 @@ ROWS = [
     Row(np.frexp, floats("nonzero")),
     Row(np.ldexp, last_as(np.int32, floats("real", "real"))),
     Row(np.nextafter, floats("real", "real")),
-    Row(np.round, REAL, {"decimals": st.integers(-1, 2)}, aliases=(np.around,), gradient=False, scalar=True),
-    Row(np.fix, REAL, gradient=False, scalar=True),
+    Row(np.round, REAL, {"decimals": st.integers(-1, 2)}, aliases=(np.around,), scalar=True),
+    Row(np.fix, REAL, scalar=True),
     Row(
         np.isclose, floats("real", "real"), {"atol": st.sampled_from([0, 1.001])}, gradient=False, scalar=True
     ),

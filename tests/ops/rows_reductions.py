@@ -112,6 +112,13 @@ ROWS = [
         static=False,
         family=SORTING,
     ),
+    Row(
+        np.histogram,
+        operands("real", shapes=[(5,)], distinct=True),
+        {"bins": one_of(3, [-4, 0.5, 4]), "density": st.booleans()},
+        static=False,
+        family=SORTING,
+    ),
     Row(np.median, FILLED, REDUCE, family=SORTING),
     Row(np.quantile, FILLED, quantile_settings(1), family=SORTING),
     Row(np.quantile, operands("real", "probability", shapes=[(5,), (2,)]), label="q", family=SORTING),

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tinygrad_bp as tb
 
@@ -14,13 +15,14 @@ def x():
 def test_an_unsupported_function_is_refused_by_name(x):
     for call, name in [
         (lambda: np.fft.fft(x), "np.fft.fft"),
-        (lambda: np.histogram(x), "np.histogram"),
+        (lambda: np.i0(x), "np.i0"),
+        (lambda: scipy.special.erf(x), "erf"),
         (lambda: np.power.reduce(x), "np.power.reduce"),
         (lambda: np.quantile(x, 0.5, weights=np.ones((2, 2)), method="inverted_cdf"), "np.quantile.*weights"),
     ]:
         with pytest.raises(TypeError, match=name):
             call()
-    assert np.histogram(x.detach(), 2)[0].tolist() == [2, 2]
+    assert np.i0(x.detach()).tolist() == np.i0(x.numpy()).tolist()
 
 
 def test_complex_numbers_are_refused(x):
@@ -84,11 +86,10 @@ def test_a_result_is_never_its_argument(x, same):
 
 
 def test_methods_are_numpys_functions(x):
-    for name, args in dict(
-        sum=(), mean=(0,), prod=(), var=(), std=(1,), max=(), min=(), argmax=(), argmin=(0,), argsort=(), any=(),
-        all=(), cumsum=(), cumprod=(1,), ravel=(), squeeze=(), swapaxes=(0, 1), repeat=(2,), take=([1],),
-        clip=(1, 3), round=(), diagonal=(), trace=(), conj=(), argpartition=(0,), astype=(np.float32,),
-    ).items():  # fmt: skip
+    plain = "sum prod var max min argmax argsort any all cumsum ravel squeeze round diagonal trace conj"
+    calls = {"mean": (0,), "std": (1,), "argmin": (0,), "cumprod": (1,), "swapaxes": (0, 1), "repeat": (2,)}
+    calls |= {"take": ([1],), "clip": (1, 3), "argpartition": (0,), "astype": (np.float32,)}
+    for name, args in (dict.fromkeys(plain.split(), ()) | calls).items():
         expected = getattr(x.numpy(), name)(*args)
         np.testing.assert_allclose(getattr(x, name)(*args).numpy(), expected, rtol=1e-15, strict=True)
     assert x.std(dim=1, keepdim=True).shape == (2, 1)
@@ -144,3 +145,25 @@ def test_bad_arguments_raise_what_numpy_raises(x, call):
 def test_integer_and_boolean_tensors_follow_numpy(f, dtype):
     x = np.array([[3, 0, 2], [1, 1, 0]], dtype)
     np.testing.assert_allclose(f(tb.Tensor(x)).numpy(), f(x), rtol=1e-3, atol=1e-12, strict=True)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        np.sum, np.mean, np.prod, np.max, np.median, np.cumsum, np.average, np.ravel, np.copy, np.nanmean,
+        np.squeeze, np.atleast_2d, np.nanmax, tb.logsumexp,
+        lambda v: np.var(v) + v, lambda v: np.polyval([v, 2, -v], 3 * v), lambda v: np.polyval([1, 2, 3], v),
+        lambda v: np.interp(v, [0, 1], [1, 5]), lambda v: np.linspace(v, 2 * v, 3), lambda v: np.hstack([v, 1]),
+        lambda v: np.piecewise(v, [v > 0], [np.sin, 0]), lambda v: np.ones_like(v) * v,
+        lambda v: np.quantile([1, 2, 7], v), lambda v: np.clip([0, 1], v, 2),
+    ],
+)  # fmt: skip
+def test_array_functions_take_values(f):
+    v = tb.Value(0.75)
+    np.sum(f(v)).backward()
+    assert v.grad == pytest.approx(tb.grad(lambda x: np.sum(f(x)))(0.75)) != 0
+
+
+def test_a_step_function_has_a_gradient_of_zero(x):
+    np.sum(np.floor(np.sqrt(x)) + np.sign(x) + np.round(x, 1) + x // 3).backward()
+    assert x.grad.tolist() == [[0, 0], [0, 0]]

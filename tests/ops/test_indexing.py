@@ -101,7 +101,9 @@ def test_assignment_stores_what_numpy_stores(case, boxed, dropped):
     hypothesis.assume(target is not None)
     value = numbered(target.shape[dropped:], start=1001.0)
 
-    def assign(x, value, key=with_tensors(key) if boxed else key):
+    our_key = with_tensors(key) if boxed else key
+
+    def assign(x, value, key=our_key):
         y = x.copy()
         y[key] = value
         return y

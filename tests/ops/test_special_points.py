@@ -1,4 +1,4 @@
-"""Whole kinds of fault, across the operations: ties, tails, zeros, NaN in what was not selected, and dtypes."""
+"""Whole kinds of fault, across the operations: ties, tails, zeros, and NaN in what was not selected."""
 
 import itertools
 import math
@@ -45,6 +45,32 @@ def assert_derivatives(f, x, first, second=None, rtol=1e-12, atol=0):
         for outer in MODES if second is not None else ():
             label = f"{outer.__name__} of {inner.__name__}"
             np.testing.assert_allclose(outer(inner(f))(x), second, rtol, atol, equal_nan=False, err_msg=label)
+
+
+# The fast paths that large arrays take
+
+LARGE = {
+    "where": lambda x: np.where(x > 0, x, np.where(x < -1, 2.0, x[:, :1])),
+    "clip": lambda x: np.clip(np.round(x) + x * (x > 0), -1, 1),
+    "hypot": lambda x: np.hypot(x, 1.5) + np.arctan2(x, x[:, ::-1]) + np.hypot(x * 1e20, 1) * 1e-20,
+    "logaddexp": lambda x: np.logaddexp(x, np.where(x > 1, -inf, x[:, ::-1])),
+    "cumprod": lambda x: np.cumprod(x * (x < 1), 1) + np.cumprod(x, 1),
+    "accumulate": lambda x: np.logaddexp.accumulate(x, 1) + np.maximum.accumulate(x, 1),
+    "take": lambda x: x.T[[0, 3, 3, -1, 0]].T,
+}
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_array_gives_what_its_parts_give(name, dtype):
+    def both(x):
+        y, pull = tb.vjp(LARGE[name], x)
+        return np.stack([y, pull(np.cos(x))[0]])
+
+    x = np.random.default_rng(0).normal(size=(1000, 5)).astype(dtype)
+    parts = np.concatenate([both(part) for part in np.split(x, 20)], axis=1)
+    tolerance = 200 * np.finfo(dtype).eps
+    np.testing.assert_allclose(both(x), parts, tolerance, tolerance, equal_nan=False, strict=True)
 
 
 # Ties

@@ -10,7 +10,6 @@ import pytest
 from operation_table import DOCS, Row, all_rows, check_row, current_docs, is_float, public_name
 
 import tinygrad_bp as tb
-from tinygrad_bp.check.strategies import operands
 from tinygrad_bp.ops import FUNCTIONS, OPERATIONS, Op
 from tinygrad_bp.ops.mode import changed
 
@@ -88,4 +87,4 @@ def test_the_docs_list_is_current():
 def test_the_checks_catch_a_fault(kernel, rule):
     faulty = Op("faulty", kernel, rule, kind="elementwise")
     with pytest.raises(AssertionError):
-        check_row(Row(faulty, operands((0.5, 1), shapes=[(1,)]), reference=np.sin))
+        check_row(Row(faulty, hypothesis.strategies.just((np.array([0.5]),)), reference=np.sin))

@@ -68,8 +68,9 @@ def fill_diagonal(a: Array, val: Array, wrap: bool = False) -> None:
 
 
 def _triangle(m: Array, k: int, lower: bool) -> Array:
-    below = np.tri(*shape_of(m)[-2:], k=k, dtype=bool)  # type: ignore[call-overload]
-    mask = below if lower else ~below
+    sides = shape_of(m)[-2:]
+    rows, columns = np.arange(k, k + sides[0], dtype=np.int32)[:, None], np.arange(sides[-1], dtype=np.int32)
+    mask = rows >= columns if lower else rows < columns
     return where(mask, m, False) if dtype_of(m).kind == "b" else keep(m, mask)
 
 

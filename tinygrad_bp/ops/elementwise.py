@@ -111,6 +111,17 @@ def _keep(x: Array, condition: Array) -> Array:
     return np.where(condition, x, 0)
 
 
+def _select(condition: Array, x: Array, y: Array) -> Array:
+    if type(condition) is np.ndarray and condition.size > 4096 and condition.dtype.kind == "b":
+        dtype = np.result_type(x, y)
+        if dtype.char in "fd":  # as in _keep; integers wrap around, so the bits come back exactly
+            x, y = [np.asarray(branch, dtype).view(f"i{dtype.itemsize}") for branch in (x, y)]
+            bits = np.subtract(x, y) * condition
+            bits += y
+            return bits.view(dtype)
+    return np.where(condition, x, y)
+
+
 keep: Op = elementwise(  # x where the condition holds, and 0 elsewhere even if x is NaN there
     "keep",
     _keep,
@@ -121,7 +132,7 @@ keep: Op = elementwise(  # x where the condition holds, and 0 elsewhere even if 
 )
 where = elementwise(
     "where",
-    np.where,
+    _select,
     None,
     lambda g, out, condition, x, y: keep(g, condition),
     lambda g, out, condition, x, y: keep(g, logical_not(condition)),
@@ -135,13 +146,24 @@ relu = elementwise(
     scalar=lambda x: 0.0 if x <= 0 else x,
     zeros="selects",
 )
-sign = elementwise("sign", np.sign)
+
+
+def step_function(name: str, kernel: Callable[..., Array], arguments: int = 1, **options: Any) -> Op:
+    """Declare a function whose slope is 0 wherever it has one."""
+    flat = lambda g, out, *inputs: keep(g, False)
+    return elementwise(name, kernel, *[flat] * arguments, zeros="selects", **options)
+
+
+sign, floor = step_function("sign", np.sign), step_function("floor", np.floor)
 absolute = elementwise("absolute", np.absolute, lambda g, out, x: keep(g * sign(x), x != 0), scalar=abs)
 
 
 def share_if_picked(g: Array, out: Array, x: Array, other: Array) -> Array:
     """The gradient of x where `out` is one of x and `other`: all of g, half in a tie, or nothing."""
-    return keep(where(x == other, 0.5 * g, g), (x == out) | (out != out))
+    tied = x == other
+    if type(tied) is not np.ndarray or tied.any():  # ties are rare, and halving takes most of the time
+        g = where(tied, 0.5 * g, g)
+    return keep(g, (x == out) | (out != out))
 
 
 PICK_RULES = share_if_picked, lambda g, out, x, y: share_if_picked(g, out, y, x)
@@ -203,4 +225,3 @@ bitwise_or = elementwise("bitwise_or", np.bitwise_or, scalar=operator.or_)
 bitwise_xor = elementwise("bitwise_xor", np.bitwise_xor, scalar=operator.xor)
 left_shift = elementwise("left_shift", np.left_shift)
 right_shift = elementwise("right_shift", np.right_shift)
-floor = elementwise("floor", np.floor)

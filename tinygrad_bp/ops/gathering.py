@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from .axes import lined_up, one_axis
+from .axes import one_axis
 from .dispatch import implements
 from .elementwise import astype, logical_not, where
 from .indexing import checked_index, getitem, stack, take_op
 from .rearranging import broadcast_arrays, ravel, resize
 from .record import Array, Box, Shape, as_array, concrete, dtype_of, shape_of
-from .shapes import broadcast_to, reshape, reshape_op
+from .shapes import broadcast_to, kept_shape, reshape, reshape_op
 
 
 def _in_range(indices: Any, size: int, mode: str = "raise") -> Array:
@@ -35,10 +35,9 @@ def take(a: Array, indices: Any, axis: int | None = None, *, mode: str = "raise"
 def flat_places(shape: Shape, indices: Array, axis: int) -> Array:
     """Where the elements that `indices` (in range) name along `axis` lie in the flattened array."""
     stride = math.prod(shape[axis + 1 :])
-    starts: Array = 0
-    for other, size in enumerate(shape):
-        if other != axis and size != 1:
-            starts = starts + lined_up(np.arange(size) * math.prod(shape[other + 1 :]), other, len(shape))
+    blocks = np.arange(math.prod(shape[:axis])) * (shape[axis] * stride)
+    starts = blocks if stride == 1 else blocks[:, None] + np.arange(stride)
+    starts = starts.reshape(kept_shape(shape, (axis,)))
     return (indices if stride == 1 else indices * stride) + starts
 
 
@@ -88,14 +87,14 @@ def select(condlist: Sequence[Array], choicelist: Sequence[Array], default: Arra
             f"np.select got {len(condlist)} conditions and {len(choicelist)} choices; pair them up."
         )
     for condition, choice in reversed(list(zip(condlist, choicelist))):
-        default = where(condition, choice, default)
+        default = where(condition, as_array(choice) if isinstance(choice, (list, tuple)) else choice, default)
     return default
 
 
 @implements(np.piecewise)
 def piecewise(x: Array, condlist: Any, funclist: Sequence[Any], *args: Any, **kwargs: Any) -> Array:
     """As in NumPy, each function sees only its own elements, so the shapes depend on the data."""
-    x = as_array(x)
+    x = reshape_op(x, shape=shape_of(x))
     if not isinstance(condlist, (list, tuple)) and len(shape_of(condlist)) <= len(x.shape):
         condlist = [condlist]
     masks = [np.asarray(concrete(mask, "np.piecewise (np.select compiles)"), bool) for mask in condlist]

@@ -4,15 +4,15 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .dispatch import implements
-from .elementwise import astype, elementwise, storable, where
+from .elementwise import astype, elementwise, maximum, storable, where
 from .record import Array, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
-from .shapes import broadcast_to, reshape, reshape_op, transpose_op
+from .shapes import broadcast_to, hollow, reshape, reshape_op, transpose_op
 
 Key = tuple[Any, ...]  # integers, slices and None, with exactly one Ellipsis, so that the result is a view
 Use = tuple[Array, Sequence[Array], dict[str, Any]]  # g, inputs and settings of one use of an array
@@ -111,7 +111,7 @@ def _checked_index(index: Array, size: int, lowest: int, what: str) -> Array:
     index = np.asarray(index)
     if index.dtype.kind not in "iu":
         raise IndexError(f"Each {what} must be an integer, but got {index.dtype}. Convert with .astype(int).")
-    least, greatest = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    least, greatest = (index.flat[index.argmin()], index.flat[index.argmax()]) if index.size else (0, -1)
     if index.size and (least < lowest or greatest >= size):
         raise IndexError(
             f"Got {what} {least if least < lowest else greatest}, which is out of range for size {size}: "
@@ -127,10 +127,18 @@ checked_index = elementwise("checked_index", _checked_index)
 def _put_add(values: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
     before, after = values.shape[:axis], values.shape[axis + index.ndim :]
     outer, inner = math.prod(before), math.prod(after)
-    # ufunc.at has a fast loop only for flat indices.
-    places = (np.arange(outer)[:, None, None] * size + index.reshape(-1, 1)) * inner + np.arange(inner)
-    total = np.zeros(outer * size * inner, values.dtype)
-    np.add.at(total, places.reshape(-1), values.reshape(-1))
+    total = np.zeros((outer, size, inner), values.dtype)
+    if inner >= 512:  # whole rows: 0.7 us each, where ufunc.at takes 2 ns an element
+        rows = values.reshape(outer, index.size, inner)
+        for row, place in zip(rows.swapaxes(0, 1), index.ravel().tolist()):
+            total[:, place] += row
+    else:  # ufunc.at has a fast loop only for flat indices
+        places = index.reshape(-1, 1)
+        if outer != 1:
+            places = np.arange(outer)[:, None, None] * size + places
+        if inner != 1:
+            places = places * inner + np.arange(inner)
+        np.add.at(total.reshape(-1), places.reshape(-1), values.reshape(-1))
     return total.reshape(*before, size, *after)
 
 
@@ -170,7 +178,7 @@ put_add: Op = declare(  # the transpose of take: repeated indices add up
 
 def _last_writer(places: np.ndarray, size: int) -> np.ndarray:
     writer = np.full(size, -1)
-    np.maximum.at(writer, places, np.arange(places.size))
+    np.maximum.at(writer, np.ravel(places), np.arange(np.size(places)))
     return writer
 
 
@@ -211,9 +219,35 @@ def _axes_used(part: Any) -> int:
     return part.ndim if type(part) is np.ndarray and part.dtype.kind == "b" else 1
 
 
-def _gather(x: Array, key: Key) -> Array:
-    """Slice first, merge the axes that arrays index into one, and take along it."""
-    parts, shape = [_index_array(part) for part in key], shape_of(x)
+class _Gather(NamedTuple):
+    """An index expression that holds arrays, as a slice, a transposition and a gather along merged axes."""
+
+    key: Key | None
+    order: Shape | None
+    merged: Shape
+    axis: int
+    index: Array
+
+    def source(self, x: Array) -> Array:
+        """The array along whose `axis` the `index` picks."""
+        x = x if self.key is None else slice_op(x, key=self.key)
+        x = x if self.order is None else transpose_op(x, axes=self.order)
+        return x if x.shape == self.merged else reshape_op(x, shape=self.merged)
+
+    def put_back(self, x: Array, source: Array) -> Array:
+        """x with a new value for its `source`."""
+        shape = x.shape if self.key is None else hollow(x.shape)[self.key].shape
+        shape = shape if self.order is None else tuple([shape[axis] for axis in self.order])
+        source = source if source.shape == shape else reshape_op(source, shape=shape)
+        if self.order is not None:
+            source = transpose_op(source, axes=tuple(map(self.order.index, range(len(shape)))))
+        return source if self.key is None else set_slice(x, source, key=self.key)
+
+
+def _gather(shape: Shape, key: Key) -> _Gather:
+    parts = [_index_array(part) for part in key]
+    if len(parts) == 1 and shape and parts[0].dtype.kind != "b":  # rows, the commonest case by far
+        return _Gather(None, None, shape, 0, _flat_index(parts, shape))
     spare = len(shape) - sum(map(_axes_used, parts))
     if spare < 0 or sum(part is ... for part in parts) > 1:
         raise IndexError(f"Too many indices for shape {shape}: give at most one per axis, and one `...`.")
@@ -232,22 +266,19 @@ def _gather(x: Array, key: Key) -> Array:
                 indices[len(basic)] = index
                 basic.append(slice(None) if used else None)
         source += used
-    if any(part != slice(None) for part in basic):
-        x = slice_op(x, key=_basic_key(tuple(basic)))
-        shape = shape_of(x)
+    fixed = _basic_key(tuple(basic)) if any(part != slice(None) for part in basic) else None
+    shape = shape if fixed is None else hollow(shape)[fixed].shape
     axes = list(indices)
     flat = _flat_index(list(indices.values()), [shape[axis] for axis in axes])
-    first = axes[0]
+    first, order = axes[0], None
     if positions[-1] - positions[0] >= len(positions):  # arrays kept apart by a slice put their axes first
-        x = transpose_op(x, axes=(*axes, *[axis for axis in range(len(shape)) if axis not in indices]))
-        shape, first = shape_of(x), 0
-    if len(axes) > 1:
-        last = first + len(axes)
-        x = reshape_op(x, shape=(*shape[:first], math.prod(shape[first:last]), *shape[last:]))
-    return take_op(x, flat, axis=first)
+        order = (*axes, *[axis for axis in range(len(shape)) if axis not in indices])
+        shape, first = tuple([shape[axis] for axis in order]), 0
+    last = first + len(axes)
+    return _Gather(fixed, order, (*shape[:first], math.prod(shape[first:last]), *shape[last:]), first, flat)
 
 
-def _flat_index(indices: list[Array], sizes: list[int]) -> Array:
+def _flat_index(indices: list[Array], sizes: Sequence[int]) -> Array:
     """One index into the merged axes, from an index into each."""
     if len(indices) > 1:
         shapes = [index.shape for index in indices]
@@ -276,7 +307,10 @@ def getitem(x: Array, key: Any) -> Array:
     """x[key]."""
     key = key if type(key) is tuple else (key,)
     basic = _basic_key(key)
-    return _gather(x, key) if basic is None else slice_op(x, key=basic)
+    if basic is not None:
+        return slice_op(x, key=basic)
+    gather = _gather(x.shape, key)
+    return take_op(gather.source(x), gather.index, axis=gather.axis)
 
 
 def setitem(x: Array, key: Any, value: Array) -> Array:
@@ -285,16 +319,21 @@ def setitem(x: Array, key: Any, value: Array) -> Array:
     shape, value = shape_of(x), storable(value, x.dtype)
     basic = _basic_key(key)
     if basic is not None:
-        return set_slice(x, _fitted(value, np.empty(shape, dtype=[])[basic].shape), key=basic)
+        return set_slice(x, _fitted(value, hollow(shape)[basic].shape), key=basic)
     if len(key) == 1 and not value.shape and dtype_of(key[0]).kind == "b" and shape_of(key[0]) == shape:
         return where(key[0], value, x)  # no shape depends on the data, so this form compiles
-    size = math.prod(shape)
-    places = _gather(np.arange(size).reshape(shape), key)
-    value = reshape(_fitted(value, shape_of(places)), -1)
-    if not value.shape[0]:
+    gather = _gather(shape, key)
+    axis, places = gather.axis, shape_of(gather.index)
+    before, (size, *after) = gather.merged[:axis], gather.merged[axis:]
+    value = _fitted(value, (*before, *places, *after))
+    if 0 in places:
         return reshape_op(x, shape=shape)
-    writer = reshape_op(last_writer(reshape(places, -1), size=size), shape=shape)
-    return where(writer >= 0, take_op(value, where(writer >= 0, writer, 0), axis=0), x)
+    if len(places) != 1:
+        value = reshape_op(value, shape=(*before, math.prod(places), *after))
+    writer = last_writer(gather.index, size=size)
+    written = reshape_op(writer >= 0, shape=(size, *[1] * len(after)))
+    values = take_op(value, maximum(writer, 0), axis=axis)
+    return gather.put_back(x, where(written, values, gather.source(x)))
 
 
 def _fitted(value: Array, shape: Shape) -> Array:

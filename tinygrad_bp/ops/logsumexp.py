@@ -15,7 +15,7 @@ def _total(x: Array, axis: Shape) -> Array:
     return sum_op(x, axis=axis, keepdims=True)
 
 
-def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
+def below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
     """x less the greatest element of its line, and that element. An infinite peak lies 0 below itself."""
     peak = max_op(stop_gradient(x), axis=axis, keepdims=True)
     if type(peak) is np.ndarray and np.isfinite(peak).all():
@@ -25,7 +25,7 @@ def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
 
 
 def _logsumexp(x: Array, axis: Shape, keepdims: bool) -> Array:
-    below, peak = _below_peak(x, axis)
+    below, peak = below_peak(x, axis)
     at_peak = cast(below == 0, dtype=dtype_of(x))
     # The peak's own 1 is left out of the sum, so that logsumexp([0, -40]) is 4e-18 and not 0.
     out = peak + log1p(_total(exp(below) - at_peak, axis) + (_total(at_peak, axis) - 1))
@@ -37,7 +37,7 @@ def _without(shape: Shape, axis: Shape) -> Shape:
 
 
 def _exp_shares(x: Array, axis: Shape) -> Array:
-    below, peak = _below_peak(x, axis)
+    below, peak = below_peak(x, axis)
     terms = exp(below)
     return terms * keep(1 / _total(terms, axis), peak != -np.inf)  # a line that is all masked has no shares
 

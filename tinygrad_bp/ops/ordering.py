@@ -24,22 +24,22 @@ from .gathering import flat_places, take_along_axis
 from .indexing import put_add, take_op
 from .queries import argsort_op
 from .rearranging import moveaxis, ravel
-from .record import NUMBERS, Array, Op, as_array, concrete, declare, dtype_of, shape_of
+from .record import NUMBERS, Array, Box, Op, as_array, concrete, declare, dtype_of, shape_of
 from .shapes import broadcast_op, reshape_op, sum_op
 from .ufuncs import ceil, rint
 
 
 def _tie_mean(g: np.ndarray, ordered: np.ndarray, axis: int) -> np.ndarray:
     """g, averaged over each run of equal elements."""
-    ordered = np.moveaxis(ordered, axis, -1)
+    ordered = ordered.swapaxes(axis, -1)
     starts = np.ones(ordered.shape, bool)
     starts[..., 1:] = ordered[..., 1:] != ordered[..., :-1]
     if starts.all():
         return g
     edges = np.flatnonzero(starts)
     lengths = np.diff(edges, append=starts.size)
-    means = np.add.reduceat(np.moveaxis(g, axis, -1).ravel(), edges) / lengths.astype(g.dtype)
-    return np.moveaxis(means.repeat(lengths).reshape(starts.shape), -1, axis)
+    means = np.add.reduceat(g.swapaxes(axis, -1).ravel(), edges) / lengths.astype(g.dtype)
+    return means.repeat(lengths).reshape(starts.shape).swapaxes(axis, -1)
 
 
 tie_mean: Op = declare_along(
@@ -118,13 +118,29 @@ _valued = declare(  # the first argument, with the derivatives of the second
     fused=True,
 )
 
+
+@implements(np.histogram)
+def histogram(a: Array, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None) -> Any:
+    """The counts have no gradient, but edges that are fitted to the data follow its extremes."""
+    fitted = is_differentiated(a) and range is None and not np.ndim(bins) and math.prod(shape_of(a))
+    values = concrete(a, "np.histogram")
+    # Converting the other arguments raises if that would lose a gradient.
+    bins, range, weights = [np.asarray(x)[()] if isinstance(x, Box) else x for x in (bins, range, weights)]
+    counts, edges = np.histogram(values, bins, range, density and not fitted, weights)
+    if fitted:
+        edges = _valued(edges, np.linspace(np.min(a), np.max(a), len(edges)))
+    return counts / np.diff(edges) / counts.sum() if density and fitted else counts, edges
+
+
 # Quantiles
 
 
 def _share_among_equals(g: Array, out: Array, lines: Array, values: Array) -> Array:
+    last = len(shape_of(lines)) - 1
+    lines, values = lines[..., None, :], values[..., None]
     equal = (lines == values) | (isnan(lines) & isnan(values))
-    count = sum_op(cast(equal, dtype=dtype_of(lines)), axis=(len(shape_of(equal)) - 1,), keepdims=True)
-    return keep(g / count, equal)
+    count = sum_op(cast(equal, dtype=dtype_of(lines)), axis=(last + 1,), keepdims=True)
+    return sum_op(keep(g[..., None] / count, equal), axis=(last,), keepdims=False)
 
 
 # `values` are elements of `lines`, found without a gradient. Comparing is cheaper than undoing a sort.
@@ -184,29 +200,30 @@ def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_n
     ordered = sort_op(stop_gradient(lines) if few else lines, axis=last)
 
     def at(position: Array) -> Array:
-        index = broadcast_op(
-            cast(position, dtype=np.dtype(int)), shape=(*lines.shape[:-1], math.prod(q.shape))
-        )
-        values = take_along_axis(ordered, index, last)
-        return found_in(lines[..., None, :], values[..., None])[..., 0] if few else values
+        index = cast(position, dtype=np.dtype(int))
+        if skip_nan:
+            values = take_along_axis(ordered, index, last)
+        else:  # NaN sorts last, and makes every quantile NaN
+            greatest = part(ordered, last, -1, None)
+            values = where(isnan(greatest), greatest, take_op(ordered, index, axis=last))
+        return found_in(lines, values) if few else values
 
     count = sum_op(ordered == ordered, axis=(last,), keepdims=True) if skip_nan else lines.shape[-1]
     top = maximum(count - 1, 0)
     position = _POSITIONS[method](count, checked_fractions(ravel(astype(q, np.float64))))
     position = where(position < 0, 0, where(position > top, top, position))
-    if not skip_nan and lines.dtype.kind == "f":  # NaN sorts last, and makes every quantile NaN
-        position = where(isnan(part(ordered, last, -1, None)), top, position)
-    if method in _PICKING:
+    lower, upper = floor(stop_gradient(position)), ceil(stop_gradient(position))
+    if is_differentiated(position):  # the slope in q needs two neighbours
+        upper = minimum(lower + 1, top)
+        lower = maximum(upper - 1, 0)
+    if method in _PICKING or type(position) is np.ndarray and (lower == upper).all():
         result = at(position)
+        result = result if result.dtype == dtype else cast(result, dtype=dtype)
     else:
-        lower, upper = floor(position), ceil(position)
-        if is_differentiated(position):  # the slope in q needs two neighbours
-            upper = minimum(lower + 1, top)
-            lower = maximum(upper - 1, 0)
         low, high, weight = at(lower), at(upper), cast(position - lower, dtype=dtype)
         with np.errstate(invalid="ignore"):
             result = where((low == high) | isnan(high), high, (1 - weight) * low + weight * high)
-    return reshape_op(moveaxis(result, -1, 0), shape=q.shape + shape)
+    return reshape_op(moveaxis(result, -1, 0) if q.shape else result, shape=q.shape + shape)
 
 
 def _declare_quantiles(quantile: Any, percentile: Any, median: Any, skip_nan: bool) -> None:

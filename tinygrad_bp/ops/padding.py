@@ -12,16 +12,25 @@ from .record import Array, as_array, concrete, shape_of
 from .shapes import broadcast_to
 
 _STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+_OPTIONS = {
+    "constant": "constant_values",
+    "linear_ramp": "end_values",
+    **dict.fromkeys(["reflect", "symmetric"], "reflect_type"),
+    **dict.fromkeys(_STATISTICS, "stat_length"),
+    **dict.fromkeys(["edge", "wrap", "empty"]),
+}
 
 
 def _pairs(value: Any, rank: int) -> list[Any]:
     """One (before, after) for each axis, from any of the forms that np.pad takes."""
+    if type(value) is int:
+        return [(value, value)] * rank
     if isinstance(value, dict):
         pairs = [(0, 0)] * rank
         for axis, width in value.items():
             pairs[axis] = _pairs(width, 1)[0]
         return pairs
-    return [tuple(pair) for pair in np.broadcast_to(_joined(value), (rank, 2))]
+    return [tuple(pair) for pair in broadcast_to(_joined(value), (rank, 2))]
 
 
 def _joined(value: Any) -> Array:
@@ -35,11 +44,15 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", **options: Any) ->
     a = as_array(array)
     rank = len(a.shape)
     widths = _pairs(concrete(pad_width, "the widths of np.pad"), rank)
-    if any(np.asarray(pair).dtype.kind not in "iu" or min(pair) < 0 for pair in widths):
+    if any(not isinstance(width, (int, np.integer)) or width < 0 for pair in widths for width in pair):
         raise ValueError(f"np.pad got the widths {pad_width}; each must be an integer, 0 or more.")
     if callable(mode):
         raise TypeError("np.pad cannot follow a function that writes in place; use np.concatenate.")
-    np.pad(np.zeros(1), 1, mode, **dict.fromkeys(options, 1))  # NumPy checks the names
+    if mode not in _OPTIONS or not options.keys() <= {_OPTIONS[mode]}:
+        raise ValueError(
+            f"np.pad got mode={mode!r} with the options {list(options)}. The modes, each with the option it "
+            f"takes, are {_OPTIONS}."
+        )
     widths = [(int(before), int(after)) for before, after in widths]
     value = options.get("constant_values", 0)
     if mode == "empty" or mode == "constant" and type(value) in (int, float) and value == 0:

@@ -9,16 +9,16 @@ from .dispatch import implements
 from .elementwise import stop_gradient
 from .indexing import concatenate
 from .rearranging import atleast_1d
-from .record import NUMBERS, Array, as_array, dtype_of, shape_of
+from .record import NUMBERS, Array, as_array
 from .shapes import broadcast_to
 
 
 @implements(np.polyval)
 def polyval(p: Array, x: Array) -> Array:
-    p, x = as_array(p), x if type(x) in NUMBERS else as_array(x)
+    p, x = p if isinstance(p, (list, tuple)) else as_array(p), x if type(x) in NUMBERS else as_array(x)
     if not len(p):
         return np.zeros_like(x)
-    y = p[0] + np.zeros(shape_of(x), dtype_of(x)) if len(p) == 1 else p[0]
+    y = p[0] + np.zeros_like(x) if len(p) == 1 else p[0]
     for index in range(1, len(p)):
         y = y * x + p[index]
     return y

@@ -15,17 +15,13 @@ from .shapes import (
     as_shape,
     axes_of,
     broadcast_op,
+    hollow,
     reshape,
     reshape_op,
     swapaxes,
     transpose_op,
     windows,
 )
-
-
-def hollow(a: Array) -> np.ndarray:
-    """An array of a's shape that holds no bytes, on which NumPy checks arguments and works out shapes."""
-    return np.empty(shape_of(a), dtype=[])
 
 
 @implements(np.copy)
@@ -40,17 +36,17 @@ def ravel(a: Array, order: str = "C") -> Array:
 
 @implements(np.expand_dims)
 def expand_dims(a: Array, axis: Any) -> Array:
-    return reshape_op(a, shape=np.expand_dims(hollow(a), axis).shape)
+    return reshape_op(a, shape=np.expand_dims(hollow(shape_of(a)), axis).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
-    return reshape_op(a, shape=hollow(a).squeeze(axis).shape)
+    return reshape_op(a, shape=hollow(shape_of(a)).squeeze(axis).shape)
 
 
 def _at_least(function: Any) -> Any:
     def at_least(*arrays: Array) -> Array:
-        results = tuple([reshape_op(a, shape=function(hollow(a)).shape) for a in arrays])
+        results = tuple([reshape_op(a, shape=function(hollow(shape_of(a))).shape) for a in arrays])
         return results[0] if len(results) == 1 else results
 
     return implements(function)(at_least)
@@ -61,7 +57,7 @@ atleast_1d, atleast_2d, atleast_3d = map(_at_least, (np.atleast_1d, np.atleast_2
 
 def _new_order(function: Any, a: Array, *args: Any) -> Shape:
     """The order in which a NumPy function leaves the axes: each is marked by its length."""
-    return function(np.empty(range(len(shape_of(a))), dtype=[]), *args).shape
+    return function(hollow(tuple(range(len(shape_of(a))))), *args).shape
 
 
 @implements(np.moveaxis)
@@ -102,7 +98,8 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return reshape_op(roll(ravel(a), shift, 0), shape=shape_of(a))
     shifts = concrete(shift, "the shift of np.roll")
-    for by, index in np.broadcast(shifts, normalize_axis_tuple(axis, len(shape_of(a)), allow_duplicate=True)):
+    axes = normalize_axis_tuple(axis, len(shape_of(a)), allow_duplicate=True)
+    for by, index in np.broadcast(shifts, axes):
         index = int(index)
         cut = -int(by) % (shape_of(a)[index] or 1)
         a = concatenate_op(part(a, index, cut, None), part(a, index, None, cut), axis=index)
@@ -117,7 +114,7 @@ def broadcast_arrays(*args: Array, subok: bool = False) -> tuple[Array, ...]:
 
 @implements(np.meshgrid)
 def meshgrid(*xi: Array, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    frames = np.meshgrid(*map(hollow, xi), copy=False, sparse=True, indexing=indexing)  # type: ignore[call-overload]
+    frames = np.meshgrid(*[hollow(shape_of(x)) for x in xi], copy=False, sparse=True, indexing=indexing)  # type: ignore[call-overload]
     grids = [reshape_op(x, shape=frame.shape) for x, frame in zip(xi, frames)]
     return tuple(grids) if sparse else broadcast_arrays(*grids)
 
@@ -144,7 +141,7 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
         return take_op(a, np.arange(a.shape[axis]).repeat(repeats), axis=axis)
     pairs = [(size, size) for size in a.shape]
     pairs.insert(axis + 1, (1, int(repeats)))
-    return _stretched(a, pairs, hollow(a).repeat(repeats, axis).shape)
+    return _stretched(a, pairs, hollow(shape_of(a)).repeat(repeats, axis).shape)
 
 
 @implements(np.resize)

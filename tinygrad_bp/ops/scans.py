@@ -1,4 +1,4 @@
-"""Running sums and products. No rule divides by an element, so zeros are right at any order."""
+"""Running sums and products. Their rules need no division, so zeros are right at any order."""
 
 from typing import Any
 
@@ -52,6 +52,12 @@ def _carried(factor: np.ndarray, amount: np.ndarray) -> np.ndarray:
 def _recurrence(factors: np.ndarray, terms: np.ndarray, axis: int) -> np.ndarray:
     """y[i] = factors[i] * y[i - 1] + terms[i], by doubling the stretch that each element has summed."""
     dtype = np.result_type(factors, terms)
+    if terms.size >= 64 * terms.shape[axis]:  # with many lines, one step at a time is three times faster
+        y, steps = [np.array(np.moveaxis(x, axis, 0), dtype, order="C") for x in (terms, factors)]
+        for factor, earlier, now in zip(steps[1:], y, y[1:]):
+            now += factor * earlier
+        if not np.isnan(y).any():
+            return np.moveaxis(y, 0, axis)
     factors, y = np.array(factors, dtype), np.array(terms, dtype)
     stretch = 1
     while stretch < y.shape[axis]:
@@ -79,16 +85,32 @@ def up_to_last_live(live: Array, x: Array, *others: Array, axis: int) -> Array:
     return _sum_from_the_end(broadcast_op(live, shape=shape_of(x)), axis) != 0
 
 
+def _divisible(products: Array) -> bool:
+    """Whether these are plain numbers far from 0 and infinity, so that a factor can be divided out of them."""
+    if type(products) is not np.ndarray or products.dtype.char not in "fd" or not products.size:
+        return False
+    sizes, limit = np.abs(products), 1e15 if products.dtype.char == "f" else 1e150
+    return bool(1 / limit < sizes.min() and sizes.max() < limit)
+
+
+def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    if type(g) is np.ndarray and _divisible(out):
+        return _sum_from_the_end(g * out, axis) / x
+    return delayed(out, axis, 1) * carry_back(g, x, axis)
+
+
 recurrence: Op = declare_along("recurrence", _recurrence, joint=_recurrence_rule, reach=up_to_last_live)
 cumprod_op: Op = declare_along(
     "cumprod",
     lambda x, axis: np.asarray(x).cumprod(axis),
-    lambda g, out, x, axis: delayed(out, axis, 1) * carry_back(g, x, axis),
+    _cumprod_rule,
     reach=up_to_last_live,
 )
 
 
-def _product_of_the_rest(x: Array, axis: int) -> Array:
+def _product_of_the_rest(out: Array, x: Array, axis: int) -> Array:
+    if _divisible(out):
+        return out / x
     before = delayed(cumprod_op(x, axis=axis), axis, 1)
     after = backwards(delayed(cumprod_op(backwards(x, axis), axis=axis), axis, 1), axis)
     return before * after
@@ -97,7 +119,7 @@ def _product_of_the_rest(x: Array, axis: int) -> Array:
 prod_op = declare_along(  # keeps the axis, with length 1
     "prod",
     lambda x, axis: np.multiply.reduce(x, axis, keepdims=True),
-    lambda g, out, x, axis: g * _product_of_the_rest(x, axis),
+    lambda g, out, x, axis: g * _product_of_the_rest(out, x, axis),
     reach=lambda live, x, axis: broadcast_op(live, shape=shape_of(x)),
 )
 

@@ -13,6 +13,7 @@ from .dispatch import implements
 from .record import Array, Op, Shape, as_array, declare, shape_of
 
 _MOVES: dict[str, Any] = {"kind": "linear", "zeros": "routes"}
+_NOTHING = np.dtype([])
 
 
 def kept_shape(shape: Shape, axis: Shape) -> Shape:
@@ -73,6 +74,11 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
     return g
 
 
+def hollow(shape: Shape) -> np.ndarray:
+    """An array that holds no bytes, on which NumPy checks arguments and works out shapes."""
+    return np.empty(shape, _NOTHING)
+
+
 def as_shape(shape: Any) -> Shape:
     if isinstance(shape, (int, np.integer)):
         return (int(shape),)
@@ -80,14 +86,14 @@ def as_shape(shape: Any) -> Shape:
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     shape = as_shape(shape)
     if order == "F":
         return transpose(reshape(transpose(a), shape[::-1]))
     if order != "C":
         raise ValueError(f"reshape got order={order!r}; tensors have no memory order, so use 'C' or 'F'.")
     if -1 in shape:  # settle it now: under vmap the kernel sees another size
-        shape = np.empty(shape_of(a), dtype=[]).reshape(shape).shape
+        shape = hollow(shape_of(a)).reshape(shape).shape
     return reshape_op(a, shape=shape)
 
 

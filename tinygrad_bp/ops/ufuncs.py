@@ -9,7 +9,7 @@ import numpy as np
 
 from . import elementwise as ew
 from .dispatch import implements
-from .elementwise import elementwise, keep, sigmoid, sqrt, where
+from .elementwise import elementwise, keep, sigmoid, sqrt, step_function, where
 from .record import NUMBERS, Array, Box, Op, Rule, as_array, dtype_of
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -59,22 +59,26 @@ def float_power(x: Array, y: Array) -> Array:
 
 
 def _gap(x: Array, y: Array) -> Array:
-    """x - y, where equal infinities are 0 apart."""
-    return keep(x - y, (x != y) | ew.isfinite(x))
+    """x - y, except that inf - inf is 0, a tie, and -inf - -inf is -inf, so that neither side counts."""
+    gap = x - y
+    if type(gap) is np.ndarray and not np.isnan(gap).any():
+        return gap
+    return where((x != y) | ew.isfinite(x), gap, ew.minimum(x, 0))
+
+
+@np.errstate(invalid="ignore")
+def _logaddexp(x: Array, y: Array) -> Array:
+    if type(x) is np.ndarray and x.size < 512 and not isinstance(y, Box):
+        return np.logaddexp(x, y)  # starts faster, but is not vectorised: five times slower on large arrays
+    x, y = floating(x), floating(y)
+    return ew.maximum(x, y) + ew.log1p(ew.exp(-abs(_gap(x, y))))
 
 
 def _log_sum_rules(scale: float) -> tuple[Rule, Rule]:
     def rule(g: Array, out: Array, x: Array, y: Array) -> Array:
-        gap = _gap(x, y)
-        return g * keep(sigmoid(gap if scale == 1 else gap * scale), x != -math.inf)
+        return g * sigmoid(_gap(x, y) if scale == 1 else _gap(x, y) * scale)
 
     return rule, lambda g, out, x, y: rule(g, out, y, x)
-
-
-@np.errstate(invalid="ignore")
-def _logaddexp(x: Array, y: Array) -> Array:  # several times faster than NumPy's, which is not vectorised
-    x, y = floating(x), floating(y)
-    return ew.maximum(x, y) + ew.log1p(ew.exp(-abs(_gap(x, y))))
 
 
 logaddexp = implements(np.logaddexp)(elementwise("logaddexp", _logaddexp, *_log_sum_rules(1), fused=True))
@@ -103,9 +107,18 @@ implements(np.deg2rad, np.radians)(lambda x: floating(x) * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: floating(x) * (180 / math.pi))
 
 
+@np.errstate(all="ignore")
+def _hypot(x: Array, y: Array) -> Array:
+    if type(x) is np.ndarray and x.size > 512 and x.dtype.char in "fd" and np.result_type(x, y) == x.dtype:
+        squares = x * x + np.square(y, dtype=x.dtype)  # five times faster, where the squares are in range
+        if squares.size and 1e-30 < squares.min() and squares.max() < 1e30:
+            return np.sqrt(squares)
+    return np.hypot(x, y)
+
+
 @np.errstate(invalid="ignore")
 def _direction(x: Array, y: Array) -> Array:
-    length = np.hypot(x, y)
+    length = _hypot(x, y)
     cosine = x / length
     if np.isnan(cosine).any():  # at the origin, or infinitely far from it
         cosine = np.where((length == 0) | np.isinf(x), np.sign(x), cosine).astype(cosine.dtype)
@@ -126,11 +139,12 @@ direction: Op = elementwise(  # x / hypot(x, y), whose slope by the quotient rul
 )
 hypot: Op = elementwise(
     "hypot",
-    np.hypot,
+    _hypot,
     lambda g, out, x, y: keep(g * direction(x, y), out != 0),
     lambda g, out, x, y: keep(g * direction(y, x), out != 0),
     scalar=math.hypot,
 )
+implements(np.hypot)(hypot)
 arctan2 = elementwise(
     "arctan2",
     np.arctan2,
@@ -163,11 +177,11 @@ implements(np.sinc)(lambda x: sinc_derivative(x, 0))
 
 # Steps, whose slope is 0, and what is left after them
 
-ceil = elementwise("ceil", np.ceil)
-trunc = elementwise("trunc", np.trunc)
-rint = elementwise("rint", np.rint)
-floor_divide = elementwise("floor_divide", np.floor_divide, scalar=operator.floordiv)
-rounded = elementwise("round", lambda x, decimals: np.round(x, int(decimals)))
+ceil = step_function("ceil", np.ceil)
+trunc = step_function("trunc", np.trunc)
+rint = step_function("rint", np.rint)
+floor_divide = step_function("floor_divide", np.floor_divide, 2, scalar=operator.floordiv)
+rounded = step_function("round", lambda x, decimals: np.round(x, int(decimals)), 2)
 _REMAINDER_RULES = lambda g, out, x, y: g, lambda g, out, x, y: -g * rint((x - out) / y)
 remainder = elementwise("remainder", np.remainder, *_REMAINDER_RULES, scalar=operator.mod)
 fmod = elementwise("fmod", np.fmod, *_REMAINDER_RULES)
@@ -198,7 +212,11 @@ copysign = elementwise(
     "copysign", np.copysign, lambda g, out, x, y: keep(g * ew.sign(x) * ew.sign(out), x != 0), None
 )
 heaviside = elementwise(
-    "heaviside", np.heaviside, None, lambda g, out, x, y: keep(g, x == 0), zeros="selects"
+    "heaviside",
+    np.heaviside,
+    lambda g, out, x, y: keep(g, False),
+    lambda g, out, x, y: keep(g, x == 0),
+    zeros="selects",
 )
 nextafter = elementwise("nextafter", np.nextafter, lambda g, out, x, y: g, None, zeros="routes")
 implements(np.fabs)(lambda x: ew.absolute(floating(x)))
