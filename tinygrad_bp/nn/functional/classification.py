@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ...engine.tensor import unboxed
 from ...ops.elementwise import cast, keep, where
 from ...ops.indexing import checked_index
-from ...ops.logsumexp import _below_peak, exp_shares
+from ...ops.logsumexp import below_peak, exp_shares
 from ...ops.record import NUMBERS, Array, Box, declare
 from ...ops.shapes import reshape_op, sum_op
 from .._arguments import choice, either_axis, floats, fraction, in_dtype, operand
@@ -17,21 +18,43 @@ def _scaled(x: Array, share: Array) -> Array:
     return x * share if type(share) in NUMBERS else keep(x, share != 0) * share
 
 
+def _everyday(x: Array, hot: Array, share: Array, axis: int) -> np.ndarray | None:
+    """x less each row's maximum, if these are bare rows with equal shares and finite maxima.
+
+    Such rows can use masks as indices, which halves the eager time of a small classifier's loss.
+    """
+    if type(x) is type(hot) is np.ndarray and type(share) is float and axis == x.ndim - 1:
+        peak = np.maximum.reduce(x, axis, keepdims=True)
+        if np.count_nonzero(np.isfinite(peak)) == peak.size:
+            return x - peak
+    return None
+
+
 def _cross_entropy(x: Array, hot: Array, share: Array, axis: int) -> Array:
     # log(sum(exp)) as log1p(sum(exp) - 1), so that a confident right answer keeps its tiny loss.
-    shifted, peak = _below_peak(x, (axis,))
+    if (shifted := _everyday(x, hot, share, axis)) is not None:
+        powers, picked = np.exp(shifted), shifted[hot]
+        powers[hot] = np.expm1(picked)
+        return np.add.reduce(np.log1p(np.add.reduce(powers, axis).ravel()) - picked) * share
+    shifted, peak = below_peak(x, (axis,))
     picked = total(keep(shifted, hot), axis)
     excess = total(keep(np.exp(shifted), ~hot), axis) + np.expm1(picked)
     return sum_all(_scaled(log_of_sum(excess, peak) - picked, share))
 
 
+def _cross_entropy_gradient(g: Array, out: Array, x: Array, hot: Array, share: Array, axis: int) -> Array:
+    # The softmax, less 1 at the label.
+    if (shifted := _everyday(x, hot, share, axis)) is not None:
+        powers = np.exp(shifted, out=shifted)
+        scale = share / np.add.reduce(powers, axis, keepdims=True)
+        powers[hot] = 0
+        powers[hot] = -np.add.reduce(powers, axis).ravel()
+        return powers * (scale * g)
+    return _scaled(balanced(exp_shares(x, axis=(axis,)), hot, axis), share) * g
+
+
 cross_entropy_op = declare(  # `hot` marks each row's class, and `share` is the weight of each row's loss
-    "cross_entropy",
-    _cross_entropy,
-    lambda g, out, x, hot, share, axis: _scaled(balanced(exp_shares(x, axis=(axis,)), hot, axis), share) * g,
-    None,
-    None,
-    fused=True,
+    "cross_entropy", _cross_entropy, _cross_entropy_gradient, None, None, fused=True
 )
 
 
@@ -68,18 +91,20 @@ def _marked(labels: Array, x: Array, axis: int, ignore_index: int | None) -> tup
             f"Scores of shape {shape}, with classes on axis {axis}, need labels of shape {rows}, but got "
             f"{labels.shape}.{hint}"
         )
+    labels = unboxed(labels)
     if labels.dtype.kind == "b":
         labels = cast(labels, dtype=np.dtype(np.int64))
     labels = reshape_op(labels, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
+    each_class = _on_axis(np.arange(classes), x, axis)
+    if type(labels) is np.ndarray and labels.dtype.kind in "iu" and (ignore_index is None or ignore_index < 0):
+        hot = labels == each_class
+        if np.count_nonzero(hot) == labels.size:  # every label is in range
+            return hot, None
     counted = None
     if ignore_index is not None and (ignore_index >= 0 or labels.dtype.kind != "u"):
         counted = labels != ignore_index
-        if not isinstance(counted, Box) and counted.all():
-            counted = None
-        else:
-            labels = keep(labels, counted)
-    labels = checked_index(labels, size=classes, lowest=0, what="label")
-    return labels == _on_axis(np.arange(classes), x, axis), counted
+        labels = keep(labels, counted)
+    return checked_index(labels, size=classes, lowest=0, what="label") == each_class, counted
 
 
 def _row_shares(

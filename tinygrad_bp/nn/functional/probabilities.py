@@ -12,7 +12,7 @@ import numpy as np
 
 from ...ops.elementwise import cast, keep
 from ...ops.indexing import checked_index
-from ...ops.logsumexp import _below_peak, exp_shares
+from ...ops.logsumexp import below_peak, exp_shares
 from ...ops.record import Array, declare, shape_of
 from ...ops.shapes import axes_of, broadcast_op, sum_op
 from .._arguments import either_axis, floats, operand
@@ -33,7 +33,7 @@ def log_of_sum(excess: Array, peak: Array) -> Array:
 
 
 def _log_softmax(x: Array, axis: int) -> Array:
-    shifted, peak = _below_peak(x, (axis,))
+    shifted, peak = below_peak(x, (axis,))
     top = cast(shifted == 0, dtype=x.dtype)
     return shifted - log_of_sum(total(np.exp(shifted) - top, axis) + (total(top, axis) - 1), peak)
 
