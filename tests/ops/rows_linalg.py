@@ -10,7 +10,7 @@ from tinygrad_bp.check.strategies import operands
 from tinygrad_bp.ops.elementwise import stop_gradient
 from tinygrad_bp.ops.linalg.norms import magnitude_power
 from tinygrad_bp.ops.linalg.spectra import resolvent
-from tinygrad_bp.ops.linalg.stacks import SMOOTH, rough_slope
+from tinygrad_bp.ops.linalg.stacks import SMOOTH, rough_op, rough_slope
 from tinygrad_bp.ops.linalg.systems import cofactors
 from tinygrad_bp.ops.linalg.triangular import upper_inverse
 
@@ -103,6 +103,7 @@ ROWS = [
     einsum_row("...ij,...j,k->...i", (2, 1, 2, 2), (3, 1), (2,)),
     einsum_row("iii->i", (2, 2, 2)),
     Row(np.convolve, SIGNALS, MODES),
+    Row(np.correlate, fixed((4,), (2,)), label="valid"),
     Row(np.correlate, any_of([(5,), (2,)], [(2,), (5,)], [(3,), (4,)], [(2,), (2,)]), MODES),
     Row(
         la.multi_dot,
@@ -172,6 +173,7 @@ ROWS = [
         {"p": one_of(2.0, 2.5), "odd": st.booleans()},
         reference=lambda x, p, odd: abs(x) ** p * np.sign(x) ** odd,
     ),
+    Row(rough_op, FILLED, call=lambda x: rough_op(x, SMOOTH), reference=np.positive),
     Row(rough_slope, FILLED, call=lambda x: rough_slope(x, SMOOTH), reference=np.ones_like),
 ]
 if hasattr(np, "matvec"):

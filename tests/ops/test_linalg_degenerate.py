@@ -194,7 +194,39 @@ def test_the_null_space_of_a_nearly_square_matrix_has_a_gradient_but_its_basis_d
     assert_smooth(lambda a: line(la.svd(a).U[:, 0]), a)
 
 
+def test_ties_that_first_appear_after_compiling():
+    gradient = tb.grad(lambda a: la.eigvalsh(a)[-1] + la.norm(a, 2) + la.det(a) + la.norm(a - np.eye(2)))
+    compiled = tb.compile(gradient)
+    for a in [*noise(3, 2, 2), np.eye(2), np.zeros((2, 2))]:
+        close(compiled(a), gradient(a))
+    stack = np.stack([noise(2, 2), np.eye(2), np.zeros((2, 2))])
+    close(tb.vmap(gradient)(stack), np.stack([gradient(a) for a in stack]))
+
+
+def test_the_logarithm_of_a_rounded_zero_has_no_gradient():
+    assert_undefined(lambda a: np.sum(np.log(la.svdvals(a))), np.arange(9.0).reshape(3, 3))
+
+
+@pytest.mark.parametrize("dtype, least", [(np.float64, 1e-13), (np.float32, 1e-7)])
+@pytest.mark.parametrize("shape", [(5, 3), (3, 3), (3, 5)])
+def test_svd_gradients_stay_accurate_when_ill_conditioned(dtype, least, shape):
+    def rebuilt(a):
+        u, s, vh = la.svd(a, full_matrices=False)
+        return weighted(u * s @ vh)
+
+    a = with_values([1, 1e-3, least], *shape).astype(dtype)
+    close(tb.grad(rebuilt)(a), tb.grad(weighted)(a), 100 * np.finfo(dtype).eps)
+
+
 # Rank deficiency
+
+
+def test_qr_tells_dependent_columns_from_correlated_ones():
+    gradient = tb.grad(lambda a: weighted(la.qr(a).Q))
+    for seed in range(100):
+        assert np.isnan(gradient(noise(5, 2, seed=seed) @ noise(2, 3, seed=seed + 100))).any()
+    a = noise(20000, 1) + 1e-3 * noise(20000, 2, seed=1)
+    close(gradient(a.astype("f")), gradient(a), 1e-2)
 
 
 def test_qr_is_smooth_up_to_the_first_dependent_column():
@@ -251,6 +283,13 @@ def test_matrix_norms_at_zero_and_at_any_scale(order):
     close(tb.grad(f)(np.zeros((2, 3))), np.zeros((2, 3)))
     for scale in (1e200, 1e-200):
         close(tb.grad(f)(noise(2, 3) * scale), tb.grad(f)(noise(2, 3)))
+
+
+def test_norms_at_the_ends_of_the_range():
+    close(tb.grad(la.norm)(np.full(4, 5e-324)), np.full(4, 0.5))
+    close(tb.grad(lambda x: la.norm(x, 1e18))(np.ones(2)), [0.5, 0.5])
+    close(tb.grad(lambda x: la.norm(x, 0.5))(np.array([1e-200, 1e200])), [1e200, 1])
+    close(la.norm(tb.Tensor(np.full((1, 10**6), 0.1, "f")), axis=1).numpy(), [100], 1e-6)
 
 
 def test_norms_with_one_zero_element():

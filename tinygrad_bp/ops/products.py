@@ -94,7 +94,11 @@ def _contraction(labels: Labels, shapes: tuple[Shape, Shape], strides: tuple[Sha
     rows = [label for label in ordered if label not in right]
     columns = [label for label in ordered if label not in left]
     height, width, depth = (math.prod([sizes[label] for label in group]) for group in (rows, columns, summed))
-    if depth == 1 or (height == 1 == width and (batch or len(summed) > 1)):  # nothing for BLAS to gain
+    if not left or not right:
+        axes = [(left + right).index(label) for label in result]
+        return lambda a, b: (a * b).transpose(axes)
+    # BLAS gains nothing on outer products or on many short dot products. It rounds less on long ones.
+    if depth == 1 or (height == 1 == width and batch and depth <= 256):
         small = [[ordered.index(label) for label in own] for own in labels]
         return lambda a, b: np.einsum(a, small[0], b, small[1], small[2])
     # Plain matrices come out in the order asked for. Otherwise the longer side goes last in memory, so that

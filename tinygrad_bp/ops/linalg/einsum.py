@@ -22,8 +22,8 @@ Step = tuple[int, int, tuple[Shape, Shape, Shape]]  # two positions in the list 
 
 
 @implements(np.einsum)
-def einsum(*arguments: Any, dtype: Any = None, optimize: Any = False) -> Array:
-    """`optimize` is accepted and ignored: the order of the contractions is always chosen here."""
+def einsum(*arguments: Any, dtype: Any = None, optimize: Any = False, order: str = "K") -> Array:
+    """`optimize` and `order` are ignored: the contractions' order and the memory layout are chosen here."""
     if isinstance(arguments[0], str):
         terms, output = _parse(arguments[0])
         operands = arguments[1:]
@@ -33,12 +33,12 @@ def einsum(*arguments: Any, dtype: Any = None, optimize: Any = False) -> Array:
         operands = arguments[: 2 * len(terms) : 2]
     arrays = [as_array(operand) for operand in operands]
     dtype = np.result_type(*[x.dtype for x in arrays]) if dtype is None else np.dtype(dtype)
-    inputs, steps, order = _plan(terms, output, tuple([x.shape for x in arrays]))
+    inputs, steps, axes = _plan(terms, output, tuple([x.shape for x in arrays]))
     arrays = [_prepared(x, dtype, *how) for x, how in zip(arrays, inputs)]
     for first, second, labels in steps:
         right, left = arrays.pop(second), arrays.pop(first)
         arrays.append(contract(left, right, labels=labels))
-    return arrays[0] if steps else transpose_op(arrays[0], axes=order)
+    return arrays[0] if steps else transpose_op(arrays[0], axes=axes)
 
 
 @functools.lru_cache(maxsize=1024)

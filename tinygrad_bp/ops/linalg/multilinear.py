@@ -10,16 +10,18 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..dispatch import FUNCTIONS, implements
 from ..elementwise import multiply
-from ..indexing import getitem, stack, unslice
+from ..indexing import concatenate, concatenate_op
 from ..products import contract, matmul
-from ..record import Array, as_array
-from ..shapes import reshape, reshape_op, transpose_op, windows
+from ..record import Array, Op, as_array, declare
+from ..shapes import reshape, reshape_op, transpose_op
 from .einsum import einsum
 
 FUNCTIONS[np.linalg.matmul] = matmul
 
 
 def _moved(x: Array, source: int, destination: int) -> Array:
+    if source == -1 == destination and x.ndim:
+        return x
     axes = list(range(x.ndim))
     moved = axes.pop(normalize_axis_index(source, x.ndim))
     axes.insert(normalize_axis_index(destination, x.ndim), moved)
@@ -52,6 +54,8 @@ def dot(a: Array, b: Array) -> Array:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
         return multiply(a, b)
+    if a.ndim == 1 and a.shape == b.shape:
+        return contract(a, b, labels=((0,), (0,), ()))
     if b.ndim == 2 <= a.ndim:
         return matmul(a, b)
     return tensordot(a, b, (-1, max(b.ndim - 2, 0)))
@@ -100,14 +104,30 @@ def _over_shared_axis(name: str, subscripts: str, a: Array, b: Array, axis_of_b:
 
 
 @implements(np.vecdot, np.linalg.vecdot)
-def vecdot(a: Array, b: Array, *, axis: int = -1) -> Array:
+def vecdot(a: Array, b: Array, *, axis: int = -1, keepdims: bool = False) -> Array:
     a, b = _moved(as_array(a), axis, -1), _moved(as_array(b), axis, -1)
-    return _over_shared_axis("vecdot", "...i,...i->...", a, b, -1)
+    result = _over_shared_axis("vecdot", "...i,...i->...", a, b, -1)
+    return _moved(reshape(result, (*result.shape, 1)), -1, axis) if keepdims else result
 
 
 if hasattr(np, "matvec"):  # new in NumPy 2.2
     FUNCTIONS[np.matvec] = lambda a, b: _over_shared_axis("matvec", "...ij,...j->...i", a, b, -1)
     FUNCTIONS[np.vecmat] = lambda a, b: _over_shared_axis("vecmat", "...i,...ij->...j", a, b, -2)
+
+
+def _cross(a: Array, b: Array) -> Array:
+    parts = [a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return concatenate_op(*[part[..., None] for part in parts], axis=len(parts[0].shape))
+
+
+cross_op: Op = declare(
+    "cross",
+    _cross,
+    lambda g, out, a, b: cross_op(b, g),
+    lambda g, out, a, b: cross_op(g, a),
+    kind="bilinear",
+    fused=True,
+)
 
 
 @implements(np.cross)
@@ -119,11 +139,12 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
         raise ValueError(
             f"np.cross needs vectors of length 2 or 3, but got {a.shape[-1]} and {b.shape[-1]}; check `axis`."
         )
-    u, v = ([getitem(x, (..., index)) for index in range(x.shape[-1])] for x in (a, b))
-    if len(u) == 2 == len(v):
-        return u[0] * v[1] - u[1] * v[0]
-    u, v = [*u, 0], [*v, 0]  # a plane vector has no third component
-    return stack([u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
+    if a.shape[-1] == 2 == b.shape[-1]:
+        return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
+    a, b = (
+        x if x.shape[-1] == 3 else concatenate([x, np.zeros((*x.shape[:-1], 1), x.dtype)], -1) for x in (a, b)
+    )
+    return _moved(cross_op(a, b), -1, axisc)
 
 
 @implements(np.linalg.cross)
@@ -166,39 +187,6 @@ def multi_dot(arrays: Sequence[Array]) -> Array:
         split = best[i, j][1]
         done[i, j] = chain[i] if j == i + 1 else dot(done.pop((i, split)), done.pop((split, j)))
     return done[spans[0]]
-
-
-# Convolution
-
-
-def _signals(a: Array, v: Array, mode: str) -> tuple[Array, Array]:
-    a, v = as_array(a), as_array(v)
-    if a.ndim > 1 or v.ndim > 1 or not a.size or not v.size:
-        raise ValueError(f"Convolution needs two non-empty vectors, but got shapes {a.shape} and {v.shape}.")
-    if mode not in ("full", "same", "valid"):
-        raise ValueError(f"Convolution got mode={mode!r}; use 'full', 'same' or 'valid'.")
-    return _flat(a), _flat(v)
-
-
-def _slide(signal: Array, weights: Array, mode: str) -> Array:
-    """The correlation of a signal with weights that are no longer than it."""
-    length, width = signal.size, weights.size
-    if mode != "valid":
-        before, added = (width - 1, 2 * width - 2) if mode == "full" else (width // 2, width - 1)
-        signal = unslice(signal, keys=((slice(before, before + length), ...),), shape=(length + added,))
-    return contract(windows(signal, size=(width,), step=(1,)), weights, labels=((0, 1), (1,), (0,)))
-
-
-@implements(np.correlate)
-def correlate(a: Array, v: Array, mode: str = "valid") -> Array:
-    a, v = _signals(a, v, mode)
-    return _slide(a, v, mode) if a.size >= v.size else _slide(v, a, mode)[::-1]
-
-
-@implements(np.convolve)
-def convolve(a: Array, v: Array, mode: str = "full") -> Array:
-    a, v = _signals(a, v, mode)
-    return _slide(a, v[::-1], mode) if a.size >= v.size else _slide(v, a[::-1], mode)
 
 
 # The array API's names for functions of the last two axes

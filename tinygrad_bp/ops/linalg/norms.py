@@ -8,8 +8,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..axes import reduced_lines
 from ..dispatch import implements
-from ..elementwise import absolute, cast, elementwise, keep, sign, sqrt, where
-from ..record import Array, Op, Shape, declare
+from ..elementwise import absolute, cast, elementwise, keep, sign, sqrt, stop_gradient, where
+from ..record import Array, Box, Op, Shape, declare
 from ..reductions import max_op, min_op
 from ..shapes import axes_of, kept_shape, reshape_op, sum_op, transpose_op, unreduce
 from .singular import svdvals
@@ -35,32 +35,48 @@ def _sum_of_squares(x: np.ndarray, axis: Shape, keepdims: bool) -> Any:
     if len(axis) == x.ndim and not keepdims:
         flat = x.ravel("K")
         return flat.dot(flat)
-    if axis == (x.ndim - 1,):
+    if axis == (x.ndim - 1,) and x.shape[-1] <= 256:  # einsum is quick, but rounds more on long rows
         return np.einsum("...i,...i", x, x)[(..., None) if keepdims else ...]
-    return np.add.reduce(x * x, axis, keepdims=keepdims)
+    return sum_op(x * x, axis=axis, keepdims=keepdims)
+
+
+def _moderate(x: Array) -> bool:
+    """Whether x is a plain array that is far from underflow and finite, so that no scaling is needed."""
+    if isinstance(x, Box) or not x.size or x.dtype.char not in "fd":
+        return False
+    least, greatest = (x.min(), x.max()) if x.ndim else (x, x)
+    return bool((1e-25 if x.itemsize == 4 else 1e-280) < least and greatest < math.inf)
+
+
+def _scaled(x: Array, axis: Shape, keepdims: bool, p: float) -> tuple[Array, Array, Array]:
+    """A unit that makes the largest term 1, x in that unit, and the sum of its powers."""
+    unit = 1
+    if not 0 < p < 1:  # such powers cannot leave the range of floats, but the quotients could
+        unit = (max_op if p > 0 else min_op)(absolute(stop_gradient(x)), axis=axis, keepdims=keepdims)
+        unit = where((unit > 0) & (unit < math.inf), unit, 1)
+        x = x / unreduce(unit, x, axis, keepdims)
+    terms = x * x if p == 2 else magnitude_power(x, p=p, odd=False)
+    return unit, x, sum_op(terms, axis=axis, keepdims=keepdims)
 
 
 @np.errstate(all="ignore")
 def _p_norm(x: Array, axis: Shape, keepdims: bool, p: float) -> Array:
-    if p == 2 and type(x) is np.ndarray and x.size and x.dtype.char in "fd":  # no scaling if none is needed
-        squares = _sum_of_squares(x, axis, keepdims)
-        least, greatest = (squares.min(), squares.max()) if squares.ndim else (squares, squares)
-        if (1e-25 if x.itemsize == 4 else 1e-280) < least and greatest < math.inf:
-            return np.sqrt(squares)
-    sizes = absolute(x)
-    unit = (max_op if p > 0 else min_op)(sizes, axis=axis, keepdims=keepdims)  # that of the largest term
-    unit = where((unit > 0) & (unit < math.inf), unit, 1)
-    total = sum_op((sizes / unreduce(unit, x, axis, keepdims)) ** p, axis=axis, keepdims=keepdims)
+    if p == 2 and type(x) is np.ndarray and _moderate(squares := _sum_of_squares(x, axis, keepdims)):
+        return np.sqrt(squares)
+    unit, _, total = _scaled(x, axis, keepdims, p)
     return unit * (sqrt(total) if p == 2 else total ** (1 / p))
 
 
 def _p_norm_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool, p: float) -> Array:
-    # Dividing by infinity gives a zero norm the gradient 0. A norm that overflowed gets NaN, and not 0.
-    length = where(out == 0, math.inf, where(out == math.inf, math.nan, out))
-    slope = x / unreduce(length, x, axis, keepdims)
-    if p != 2:
-        slope = keep(magnitude_power(slope, p=p - 1, odd=True), unreduce(out != 0, x, axis, keepdims))
-    return unreduce(g, x, axis, keepdims) * slope
+    spread = lambda reduced: unreduce(reduced, x, axis, keepdims)
+    if p == 2 and _moderate(out):
+        return spread(g) * (x / spread(out))
+    _, scaled, total = _scaled(x, axis, keepdims, p)
+    if p == 2:
+        slope = scaled / spread(sqrt(total))
+    else:
+        slope = magnitude_power(scaled, p=p - 1, odd=True) * spread(total ** (1 / p - 1))
+    return spread(g) * keep(slope, spread(out != 0))  # like abs, a zero norm has gradient 0
 
 
 p_norm = declare("p_norm", _p_norm, _p_norm_rule, fused=True, reach=reduced_lines)

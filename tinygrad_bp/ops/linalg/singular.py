@@ -11,9 +11,9 @@ from ..dispatch import implements
 from ..elementwise import absolute, cast, stop_gradient, where
 from ..indexing import concatenate
 from ..products import flipped, matmul, matmul_op
-from ..record import Array, as_array
+from ..record import Array, Op, as_array
 from ..reductions import sum as total
-from .spectra import eigenvectors, groups_and_orders, shared_among_ties, ties, value_orders
+from .spectra import groups_and_orders, shared_among_ties, ties, value_orders, vectors_rule
 from .stacks import (
     SMOOTH,
     as_column,
@@ -37,23 +37,52 @@ SVDResult: Any = type(np.linalg.svd([[1.0]]))
 
 
 def _svd(a: np.ndarray, full: bool, hermitian: bool) -> np.ndarray:
-    u, s, vh = np.linalg.svd(a, full, hermitian=hermitian)
+    wide = a.astype(float) if a.dtype == np.float32 else a  # as NumPy does, but we need the unrounded results
+    u, s, vh = np.linalg.svd(wide, full, hermitian=hermitian)
     size = s.shape[-1]
-    tied = ties(a, u[..., :size], s, vh[..., :size, :].mT, and_zero=True)
+    tied = ties(wide, u[..., :size], s, vh[..., :size, :].mT, a.dtype)
     groups, orders = groups_and_orders(tied)
     tied[..., -1:] = False  # a lone zero has a well-defined vector on a side with no others to complete
-    return pack(a.shape[:-2], u, vh.mT, s, groups, orders, groups_and_orders(tied)[1])
+    return pack(a, u, vh.mT, s, groups, orders, groups_and_orders(tied)[1])
+
+
+def _vectors_rule(
+    g: Array, out: Array, a: Array, u: Array, v: Array, s: Array, groups: Array, source: Any
+) -> Array:
+    if is_differentiated(a):
+        unit = where(s[..., :1] > 0, s[..., :1], 1)  # s is squared in A A', and must not overflow
+        return vectors_rule(g, out, a / as_column(unit), out, (s / unit) ** 2, groups, source) / as_column(
+            unit
+        )
+    # No derivative in A follows, so A = U S V' may be put in. That is quicker, and accurate for small s.
+    own, other = (u, v) if source == "left" else (v, u)
+    along, rows, columns = matmul_op(flipped(own), g), as_column(s), as_row(s)
+    apart = as_column(groups) != as_row(groups)
+    turn = (along - flipped(along)) / where(apart, columns - rows, np.inf)
+    change = matmul_op(own, turn * (columns / where(apart, columns + rows, np.inf)))
+    if own.shape[-2] > own.shape[-1]:
+        change = change + (g - matmul_op(own, along)) / as_row(where(groups == 0, np.inf, s))
+    return matmul_op(change, flipped(other)) if source == "left" else matmul_op(other, flipped(change))
 
 
 def _values_rule(g: Array, out: Array, a: Array, u: Array, v: Array, s: Array, groups: Array) -> Array:
-    u, v = eigenvectors(a, u, s, groups, source="left"), eigenvectors(a, v, s, groups, source="right")
+    u, v = (singular_vectors(a, u, v, s, groups, source=source) for source in ("left", "right"))
     weights = shared_among_ties(g, groups) * as_row(groups != 0)  # like abs, a zero value has gradient 0
     return matmul_op(u * weights, flipped(v))
 
 
 svd_op = stacked("svd", _svd)
 svdvals_op = stacked("svdvals", lambda a: np.linalg.svd(a, compute_uv=False))  # for constants
-singular_values = stacked("singular_values", lambda a, u, v, s, groups: s, _values_rule, *[None] * 4)
+singular_vectors: Op = stacked(
+    "singular_vectors",
+    lambda a, u, v, s, groups, source: u if source == "left" else v,
+    _vectors_rule,
+    *[None] * 4,
+)
+# What is differentiated as zero is returned as zero. Otherwise log(s) would get a finite, wrong gradient.
+singular_values = stacked(
+    "singular_values", lambda a, u, v, s, groups: s * (groups != 0), _values_rule, *[None] * 4
+)
 
 
 class _Found(NamedTuple):
@@ -73,21 +102,21 @@ def _decomposed(a: Array, full: bool = False, hermitian: bool = False) -> _Found
     return _Found(*unpack(svd_op(a, full=full, hermitian=hermitian), *sides, *[(size,)] * 4))
 
 
-def _first(x: Array, count: int) -> Array:
-    return x if x.shape[-1] == count else x[..., :count]
+def _reduced(found: _Found) -> list[Array]:
+    size = found.s.shape[-1]
+    return [*[z if z.shape[-1] == size else z[..., :size] for z in found[:2]], found.s, found.groups]
 
 
 def _values(a: Array, found: _Found) -> Array:
-    u, v = _first(found.u, found.s.shape[-1]), _first(found.v, found.s.shape[-1])
-    return rough(singular_values(a, u, v, found.s, found.groups), value_orders(found.orders))
+    return rough(singular_values(a, *_reduced(found)), value_orders(found.orders))
 
 
 def _vectors(a: Array, found: _Found, source: str) -> Array:
     z, size = found.u if source == "left" else found.v, found.s.shape[-1]
-    if not size or not is_differentiated(a):
-        return z
+    if not size or not is_differentiated(a):  # all of z, in the same kind of box as a
+        return singular_vectors(stop_gradient(a), *found[:4], source=source)
     orders = found.lone_orders if z.shape[-2] == size else found.orders
-    vectors = rough(eigenvectors(a, _first(z, size), found.s, found.groups, source=source), as_row(orders))
+    vectors = rough(singular_vectors(a, *_reduced(found), source=source), as_row(orders))
     if z.shape[-1] == size:
         return vectors
     deficient = as_row(found.groups[..., -1:] == 0)
@@ -192,7 +221,7 @@ pinv_op = stacked("pinv", _pinv, _pinv_rule, *[None] * 4, reach=live_matrices)
 def _pseudo_inverse(a: Array, found: _Found, kept: Array, chosen_cutoff: bool) -> Array:
     if chosen_cutoff and kept.shape[-1] and is_differentiated(a):
         # What a chosen cutoff drops need not be negligible: we invert A V V', over the kept vectors V.
-        v = eigenvectors(a, found.v, found.s, found.groups, source="right")
+        v = singular_vectors(a, *_reduced(found), source="right")
         drops = as_row(~kept[..., -1:])
         v = rough(v, where(as_row(kept & (found.orders == 0)) & drops, 1, SMOOTH))
         v = where(as_row(kept) & drops, v, 0)
@@ -213,6 +242,10 @@ def pinv(a: Array, rcond: Any = None, hermitian: bool = False, *, rtol: Any = ..
     )
 
 
+def _in(dtype: np.dtype, x: Array) -> Array:
+    return x if x.dtype == dtype else cast(x, dtype=dtype)
+
+
 @implements(np.linalg.lstsq)
 def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
     """As in NumPy, except that a tall matrix has residuals whatever its rank: no shape depends on data."""
@@ -223,7 +256,7 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
             "For a stack, use np.linalg.pinv(a) @ b or tb.vmap."
         )
     dtype = np.result_type(a.dtype, b.dtype)
-    a, b = cast(a, dtype=np.dtype(float)), cast(b, dtype=np.dtype(float))  # as NumPy does
+    a, b = _in(np.dtype(float), a), _in(np.dtype(float), b)  # as NumPy does
     (rows, columns), eps = a.shape, np.finfo(float).eps
     cutoff = eps * max(rows, columns) if rcond is None else where((rcond > 0) & (rcond < 1), rcond, eps / 2)
     found = _decomposed(a)
@@ -231,5 +264,5 @@ def lstsq(a: Array, b: Array, rcond: float | None = None) -> tuple[Array, Array,
     x = matmul(_pseudo_inverse(a, found, kept, rcond is not None), b)
     errors = (matmul(a, x) - b).reshape(rows, (*b.shape, 1)[1])
     residuals = total(errors * errors, 0)[: None if rows > columns else 0]
-    x, residuals, s = (cast(part, dtype=dtype) for part in (x, residuals, _values(a, found)))
+    x, residuals, s = (_in(dtype, part) for part in (x, residuals, _values(a, found)))
     return x, residuals, total(kept, dtype=np.int32), s

@@ -37,18 +37,25 @@ Source = Literal["L", "U", "left", "right"]
 
 
 @np.errstate(all="ignore")
-def ties(a: np.ndarray, u: np.ndarray, values: np.ndarray, v: np.ndarray, and_zero: bool) -> np.ndarray:
-    """Whether each sorted value of A V = U diag(values) equals the next, or the last equals zero."""
-    after = np.full((*values.shape[:-1], 1), 0 if and_zero else np.nan, values.dtype)
-    gaps = abs(values - np.concatenate([values[..., 1:], after], -1))
-    rounding = 4 * np.finfo(a.dtype).eps
-    close = gaps <= rounding * (2 + max(a.shape[-2:])) * abs(values).max(-1, keepdims=True, initial=0)
-    if not close.any():
+def ties(a: np.ndarray, u: np.ndarray, values: np.ndarray, v: np.ndarray, dtype: Any) -> np.ndarray:
+    """Whether each sorted value of A V = U diag(values) equals the next, given that A was rounded to `dtype`.
+
+    The last one is compared with zero, to the precision that LAPACK works in: double, whatever the dtype.
+    """
+    gaps = values.copy()
+    gaps[..., :-1] -= values[..., 1:]
+    gaps, largest = abs(gaps), np.maximum(abs(values[..., :1]), abs(values[..., -1:]))
+    rounding = 4 * float(np.finfo(dtype).eps)
+    close = gaps <= rounding * (2 + max(a.shape[-2:])) * largest
+    if not np.count_nonzero(close):
         return close
     # Judge each value by its own error, or the small, exact ones of diag(1, 1e-20, 1e-30) would be ties.
-    errors = rounding * (abs(u) * (abs(a) @ abs(v))).sum(-2)
-    errors += 2 * abs((u * (a @ v)).sum(-2) - values)
-    return close & (gaps <= errors + np.concatenate([errors[..., 1:], np.zeros_like(after)], -1))
+    sizes = np.minimum((abs(u) * (abs(a) @ abs(v))).sum(-2), largest)
+    residuals = 2 * abs((u * (a @ v)).sum(-2) - values)
+    errors = rounding * sizes + residuals
+    errors[..., :-1] += errors[..., 1:]
+    errors[..., -1] = 4 * np.finfo(float).eps * sizes[..., -1] + residuals[..., -1]
+    return close & (gaps <= errors)
 
 
 def groups_and_orders(tied: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +72,8 @@ def value_orders(vector_orders: Array) -> Array:
 
 def shared_among_ties(g: Array, groups: Array) -> Array:
     """g as a row, averaged over each group."""
+    if type(groups) is np.ndarray and not np.count_nonzero(groups[..., 1:] == groups[..., :-1]):
+        return as_row(g)
     together = cast(as_column(groups) == as_row(groups), dtype=g.dtype)
     return matmul_op(as_row(g), together) / summed(together, -2)
 
@@ -105,14 +114,9 @@ def _resolvent_rule(
 resolvent: Op = stacked("resolvent", _resolvent, joint=_resolvent_rule)
 
 
-def _vectors_rule(g: Array, out: Array, a: Array, z: Array, w: Array, groups: Array, source: Source) -> Array:
-    # dz = (w - H)^+ dH z
-    if source in ("L", "U"):
-        return _to_matrix(a, resolvent(a, out, g, w, groups, source=source), out, source)
-    unit = where(w[..., :1] > 0, w[..., :1], 1)  # singular values are squared in H, and must not overflow
-    a = a / as_column(unit)
-    x = resolvent(a, out, g, (w / unit) ** 2, groups, source=source)
-    return _to_matrix(a, x, out, source) / as_column(unit)
+def vectors_rule(g: Array, out: Array, a: Array, z: Array, w: Array, groups: Array, source: Source) -> Array:
+    """dz = (w - H)^+ dH z, where w holds the eigenvalues of H."""
+    return _to_matrix(a, resolvent(a, out, g, w, groups, source=source), out, source)
 
 
 def _values_rule(g: Array, out: Array, a: Array, z: Array, w: Array, groups: Array, source: Source) -> Array:
@@ -120,14 +124,15 @@ def _values_rule(g: Array, out: Array, a: Array, z: Array, w: Array, groups: Arr
     return _to_matrix(a, z * shared_among_ties(g, groups), z, source)
 
 
-eigenvectors = stacked("eigenvectors", lambda a, z, w, groups, source: z, _vectors_rule, None, None, None)
+eigenvectors = stacked("eigenvectors", lambda a, z, w, groups, source: z, vectors_rule, None, None, None)
 eigenvalues = stacked("eigenvalues", lambda a, z, w, groups, source: w, _values_rule, None, None, None)
 
 
 def _eigh(a: np.ndarray, source: Any) -> np.ndarray:
     w, z = np.linalg.eigh(a, source)
-    tied = ties(mirrored(a, source == "U"), z, w, z, and_zero=False)
-    return pack(a.shape[:-2], z, w, *groups_and_orders(tied))
+    tied = ties(mirrored(a, source == "U"), z, w, z, a.dtype)
+    tied[..., -1:] = False  # zero is an eigenvalue like any other
+    return pack(a, z, w, *groups_and_orders(tied))
 
 
 eigh_op = stacked("eigh", _eigh)

@@ -1,6 +1,7 @@
 """What the functions of np.linalg share: they work on the last two axes of a stack of matrices."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -93,16 +94,19 @@ def standing_in(formula: Array, value: Array) -> Array:
     return stop_gradient(value) + (formula - stop_gradient(formula))
 
 
-def pack(stack: Shape, *parts: np.ndarray) -> np.ndarray:
-    """Several results for each matrix as one array, since an operation returns only one."""
-    rows = [part.reshape(*stack, np.prod(part.shape[len(stack) :], dtype=int)) for part in parts]
-    return np.concatenate(rows, -1, dtype=parts[0].dtype)
+def pack(a: np.ndarray, *parts: np.ndarray) -> np.ndarray:
+    """Several results for each matrix of `a` as one array, since an operation returns only one."""
+    stack = a.shape[:-2]
+    rows = [part.reshape(*stack, math.prod(part.shape[len(stack) :])) for part in parts]
+    return np.concatenate(rows, -1, dtype=a.dtype)
 
 
 def unpack(packed: Array, *shapes: Shape) -> list[Array]:
+    """The vectors and matrices in a packed constant, as plain arrays where no transform needs more."""
+    packed = packed.snapshot() if isinstance(packed, Box) else packed
     parts, start = [], 0
     for shape in shapes:
-        stop = start + (shape[0] if len(shape) == 1 else shape[0] * shape[1])
+        stop = start + math.prod(shape)
         part = packed[..., start:stop]
         parts.append(part if len(shape) == 1 else reshape_op(part, shape=(*packed.shape[:-1], *shape)))
         start = stop
@@ -122,10 +126,17 @@ def nan_where(condition: Array, like: Array) -> Array:
 
 # x itself, with only `order` derivatives (0, 1 or SMOOTH); the next is NaN. Being elementwise, it spares the
 # elements that indexing or `where` left out, but not those whose gradient merely happens to be 0.
-rough = elementwise("rough", lambda x, order: x, lambda g, out, x, order: g * rough_slope(x, order), None)
-rough_slope = elementwise(
+rough_op: Op = elementwise(
+    "rough", lambda x, order: x, lambda g, out, x, order: g * rough_slope(x, order), None
+)
+rough_slope: Op = elementwise(
     "rough_slope",
     lambda x, order: np.broadcast_to(nan_where(order == 0, x), x.shape),
     lambda g, out, x, order: keep(g * np.nan, order < SMOOTH),
     None,
 )
+
+
+def rough(x: Array, order: Array) -> Array:
+    """`rough_op`, left out when it plainly has nothing to mark."""
+    return x if type(order) is np.ndarray and not np.count_nonzero(order != SMOOTH) else rough_op(x, order)

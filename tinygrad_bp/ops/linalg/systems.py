@@ -12,7 +12,7 @@ from ..elementwise import astype, stop_gradient
 from ..products import flipped, matmul_op
 from ..record import Array, Op, as_array
 from ..shapes import broadcast_op, reshape, reshape_op, transpose
-from .stacks import as_column, floating, live_matrices, matrices, per_matrix, stacked
+from .stacks import as_column, floating, live_matrices, matrices, pack, per_matrix, stacked
 
 SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 
@@ -144,10 +144,11 @@ def _cofactors_by_svd(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     others, logarithm = _products_of_the_rest(s, count)
     turned = [u.mT @ np.ldexp(direction.astype(float), -shift) @ vh.mT for direction in directions]
     total = np.zeros(np.broadcast_shapes(a.shape, *[x.shape for x in turned]))
+    labels: Any = [..., *range(count)]
     for order in itertools.permutations(range(count)):
-        factors = [x for row in range(1, count) for x in (turned[row - 1], [..., row, order[row]])]
-        place = [..., 0, order[0]] if order[0] else [..., 0]
-        term = np.einsum(others, [..., *range(count)], *factors, place)
+        factors: Any = [x for row in range(1, count) for x in (turned[row - 1], [..., row, order[row]])]
+        place: Any = [..., 0, order[0]] if order[0] else [..., 0]
+        term = np.einsum(others, labels, *factors, place)
         parity = (-1) ** sum(i > j for i, j in itertools.combinations(order, 2))
         total += parity * (term if order[0] else term[..., None] * np.eye(a.shape[-1]))
     exponent = (logarithm + np.trace(shift, 0, -2, -1))[..., None, None] - shift
@@ -161,7 +162,7 @@ def _products_of_the_rest(s: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     whole = np.floor(logarithm)
     spread = (..., *[None] * count)
     products, zeros_left = np.exp2(logarithm - whole)[spread], (s == 0).sum(-1)[spread]
-    indices = np.indices((s.shape[-1],) * count, sparse=True)
+    indices: Any = np.indices((s.shape[-1],) * count, sparse=True)
     for index in indices:
         products = products / np.where(s == 0, 1, s)[..., index]
         zeros_left = zeros_left - (s == 0)[..., index]
@@ -186,7 +187,7 @@ det_op = stacked(
 )
 slogdet_op = stacked(  # the sign and the logarithm, along the last axis
     "slogdet",
-    lambda a: np.stack(np.linalg.slogdet(a), -1),
+    lambda a: pack(a, *np.linalg.slogdet(a)),
     lambda g, out, a: as_column(g[..., 1:]) * flipped(inverse_op(a, strict=False)),
     reach=lambda live, a: as_column(live[..., 1:]),
 )

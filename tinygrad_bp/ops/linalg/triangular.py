@@ -70,18 +70,29 @@ def cholesky(a: Array, *, upper: bool = False) -> Array:
 # QR. As with eigenvectors, LAPACK runs once and each factor is then tied to the matrix.
 
 
+@np.errstate(all="ignore")
+def _dependent(r: np.ndarray, rounding: Any) -> np.ndarray:
+    """Which columns are, to within rounding, combinations of earlier ones."""
+    sizes = abs(r).max(-2, initial=0)
+    lengths = abs(r.diagonal(0, -2, -1))
+    dependent = lengths <= rounding * sizes
+    if np.count_nonzero(lengths <= rounding**0.5 * sizes):  # large coefficients magnify the rounding
+        scaled = np.where(dependent[..., None, :], np.eye(r.shape[-1]), r / sizes[..., None, :])
+        dependent |= abs(_upper_inverse(scaled)).sum(-2) * rounding >= 1
+    return dependent
+
+
 def _qr(a: np.ndarray, complete: bool) -> np.ndarray:
     """Q, R, which columns depend on earlier ones, the derivatives each has, and the reflections' signs."""
     q, r = np.linalg.qr(a, "complete" if complete else "reduced")
     rows, size = a.shape[-2], min(a.shape[-2:])
     r = r[..., :size, :]
-    noise = 4 * rows * np.finfo(a.dtype).eps * abs(r[..., :size]).max(-2, initial=0)
-    dependent = abs(r.diagonal(0, -2, -1)) <= noise
+    dependent = _dependent(r[..., :size], 4 * (np.finfo(a.dtype).eps + rows * np.finfo(float).eps))
     # The last column of a square Q follows from the others, whatever A's column is.
     arbitrary = np.logical_or.accumulate(dependent & (np.arange(size) < rows - 1), -1)
     # LAPACK skips the reflection of a column that is already zero below the diagonal.
     signs = np.where(np.linalg.qr(a, "raw")[1] == 0, -1, 1) if complete else dependent
-    return pack(a.shape[:-2], q, r, dependent, np.where(arbitrary, 0, SMOOTH), signs)
+    return pack(a, q, r, dependent, np.where(arbitrary, 0, SMOOTH), signs)
 
 
 def _q_rule(g: Array, out: Array, a: Array, q: Array, r: Array, dependent: Array) -> Array:
@@ -135,7 +146,7 @@ def qr(a: Array, mode: str = "reduced") -> Any:
     if not complete:
         return QRResult(rough(q, as_row(orders)), r)
     rest = found[..., size:]
-    if size:
-        rest = rough(standing_in(_completion(q * as_row(signs)), rest), as_row(orders[..., -1:]))
+    rest = standing_in(_completion(q * as_row(signs)), rest)
+    rest = rough(rest, as_row(orders[..., -1:]) if size else SMOOTH)
     r = unslice(r, keys=((..., slice(size), slice(None)),), shape=a.shape)
     return QRResult(concatenate([rough(q, as_row(orders)), rest], -1), r)
