@@ -146,6 +146,7 @@ ROWS = [
     on_regular(la.eigvalsh, SQUARE, TRIANGLES),
     on_regular(la.svd, MATRIX, {"full_matrices": st.booleans()}),
     on_regular(la.svd, SQUARE, {"hermitian": one_of(True), "compute_uv": st.booleans()}, label="hermitian"),
+    on_regular(la.svd, near([(5, 2)], [(2, 5)]), label="null space"),
     on_regular(la.svdvals, MATRIX),
     Row(la.svdvals, MATRIX, call=lambda a: la.svdvals(held(a)), gradient=False, label="constant"),
     Row(la.eigvalsh, SQUARE, call=lambda a: la.eigvalsh(held(a)), gradient=False, label="constant"),
