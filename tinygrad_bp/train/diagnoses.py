@@ -17,7 +17,7 @@ from .history import Diagnosis, History
 from .problem import Problem
 from .snapshots import State, Weights
 
-SAMPLE = 256  # rows
+SAMPLE, LARGE_SAMPLE = 256, 16384  # rows
 FEWEST_EPOCHS = 8  # a shorter run shows no trend
 FLAT = 0.02  # the loss has stopped falling if the last quarter of the run gained less than this share
 SATURATED = 0.02  # a unit is saturated where its slope is below this share of its steepest
@@ -30,10 +30,20 @@ def diagnose(problem: Problem, state: State, initial: Weights, history: History)
     if history.stopped == "non-finite":
         evidence = f"the loss or the weights became NaN or infinite in epoch {history.epochs}"
         return [_divergence(state, initial, f"{evidence}, and the last finite weights were kept")]
-    if not history.loss:
+    try:
+        return _examine(problem, state, initial, history) if history.loss else []
+    except (ValueError, IndexError):  # a model or loss made for one batch size cannot be shown a sample
         return []
-    probe = _Probe(problem)
-    if not probe.baseline > 0 or not probe.share >= 0.1:
+
+
+def _examine(problem: Problem, state: State, initial: Weights, history: History) -> list[Diagnosis]:
+    has_trend = history.epochs >= FEWEST_EPOCHS
+    flat = has_trend and _is_flat(history.loss)
+    suspect_from = 0.1 if flat else NO_BETTER if has_trend else 2
+    probe = _Probe(problem, SAMPLE)
+    if not probe.share < suspect_from and len(problem.x) > len(probe.x):
+        probe = _Probe(problem, LARGE_SAMPLE)  # a small one may have missed a rare class
+    if not probe.share >= suspect_from:
         return []
     found = []
     if probe.share > 2:
@@ -41,29 +51,30 @@ def diagnose(problem: Problem, state: State, initial: Weights, history: History)
             start = problem.loss(problem.outputs(probe.x), probe.y)
         if min(probe.loss, history.loss[-1]) > 2 * start:
             found.append(_divergence(state, initial, f"the loss rose from {start:.3g} to {probe.loss:.3g}"))
-    if history.epochs >= FEWEST_EPOCHS:
-        flat = _is_flat(history.loss)
-        if flat or probe.share >= NO_BETTER:
-            found += _paralysis(problem, probe, flat)
-        if flat and not found and _could_be_lower(probe, state):
-            found.append(_stall(state, initial, probe, history))
+    if has_trend:
+        found += _paralysis(problem, probe, flat)
+    if flat and not found and _could_be_lower(probe, state):
+        found.append(_stall(state, initial, probe, history))
     return found
 
 
 class _Probe:
     """The model's outputs on a sample of rows, their loss, and the loss of the best constant."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.rows = len(problem.x)
-        sample = np.sort(np.random.default_rng(0).choice(self.rows, min(SAMPLE, self.rows), replace=False))
+    def __init__(self, problem: Problem, rows: int) -> None:
+        sample: Any = slice(None)
+        if problem.batch_size is not None and len(problem.x) > rows:  # a full batch stays whole and in order
+            sample = np.random.default_rng(0).choice(len(problem.x), rows, replace=False)
         self.function = problem.objective.function
         self.x, self.y = problem.x.read()[sample], problem.y.read()[sample]
+        self.few = slice(None, None, -(-len(self.x) // SAMPLE))  # at most SAMPLE of these rows
         self.out = problem.outputs(self.x)
         self.loss = problem.loss(self.out, self.y)
         constant = np.empty_like(self.out)
         constant[...] = problem.objective.constant(self.out, self.y)
         self.baseline = problem.loss(constant, self.y)
-        self.share = np.divide(self.loss, self.baseline)
+        varies = (self.y != self.y[0]).any()  # a constant target sets no scale for the error
+        self.share = self.loss / self.baseline if self.baseline > 0 and varies else np.nan
 
     def errors(self) -> np.ndarray:
         """dE/d(output), which for each named loss is in proportion to prediction minus target."""
@@ -134,8 +145,9 @@ class _Activations:
 
 def _paralysis(problem: Problem, probe: _Probe, flat: bool) -> list[Diagnosis]:
     seen = _Activations(problem.model)
+    rows = slice(None) if problem.batch_size is None else probe.few
     with changed(observer=seen):
-        problem.outputs(probe.x)
+        problem.outputs(probe.x[rows])
     found = []
     for (layer, unit), pieces in seen.stuck.items():
         stuck = np.concatenate([piece.ravel() for piece in pieces])
@@ -144,9 +156,9 @@ def _paralysis(problem: Problem, probe: _Probe, flat: bool) -> list[Diagnosis]:
             "Standardise the inputs (nn.Standardize), start from smaller weights, or lower the learning rate"
         )
         evidence = None
-        if (layer, unit) == seen.latest and layer == seen.layer and stuck.size == probe.out.size:
+        if (layer, unit) == seen.latest and layer == seen.layer and stuck.size == probe.out[rows].size:
             # Outputs that are saturated and right do no harm.
-            squares = probe.errors().ravel() ** 2
+            squares = probe.errors()[rows].ravel() ** 2
             share = squares[stuck].sum() / squares.sum()
             if flat and share >= 0.75:
                 evidence = (
@@ -155,7 +167,7 @@ def _paralysis(problem: Problem, probe: _Probe, flat: bool) -> list[Diagnosis]:
                 advice += (
                     "; or leave the outputs linear and use a cross-entropy loss, which learns when saturated"
                 )
-        elif probe.share >= 0.5 and stuck.mean() >= (0.8 if flat and unit != "relu" else 0.95):
+        elif probe.share >= 0.5 and stuck.mean() >= (0.9 if flat and unit != "relu" else 0.95):
             evidence = f"{stuck.mean():.0%} of the {unit} units of {_named(layer)} are {state}"
         if evidence:
             evidence += f", so almost no gradient passes them, and {probe}"
@@ -167,15 +179,15 @@ def _could_be_lower(probe: _Probe, state: State) -> bool:
     """Whether a flat loss is a failure to fit, and not the noise in the data."""
     if probe.share >= NO_BETTER or probe.share < 0.25:
         return bool(probe.share >= NO_BETTER)
-    x = probe.x.reshape(len(probe.x), -1).astype(float)
+    x = probe.x.reshape(len(probe.x), -1)[probe.few].astype(float)
     weights = sum(tensor.size for tensor in state.tensors.values())
-    if probe.rows <= min(SAMPLE, 4 * weights) and len(np.unique(x)) == 2:
+    if len(probe.x) <= min(SAMPLE, 4 * weights) and len(np.unique(x)) == 2:
         return len(np.unique(x, axis=0)) == len(x)  # a truth table, such as XOR's, has no noise
     # Noise is independent from row to row, whereas a pattern that was missed gives neighbours like errors.
     x = (x - x.mean(axis=0)) / np.where(x.std(axis=0) > 0, x.std(axis=0), 1)
     distances = (x * x).sum(axis=1) - 2 * x @ x.T  # squared, less a constant in each row
     np.fill_diagonal(distances, np.inf)
-    errors = probe.errors()
+    errors = probe.errors()[probe.few]
     return len(x) >= 16 and (errors * errors[distances.argmin(axis=1)]).sum() > 0.6 * (errors * errors).sum()
 
 

@@ -16,7 +16,8 @@ from .checkpoints import Checkpoint
 from .diagnoses import diagnose
 from .files import Path
 from .history import History
-from .prediction import sets_own_mode, whole_number
+from .objectives import Objective, objective_for
+from .prediction import Intake, sets_own_mode, whole_number
 from .problem import Problem
 from .run import Callback, Run
 from .snapshots import State, seeded
@@ -78,6 +79,9 @@ def fit(
     if resume and checkpoint is None:
         raise ValueError('resume=True needs the file to resume from: pass checkpoint="run.npz" too.')
     clip_norm = None if clip_norm is None else float(clip_norm)
+    intake, objective = Intake(model), objective_for(loss)
+    optimizer = _optimizer_for(model, objective, optimizer, clip_norm)
+    batch_size = None if optimizer.needs_closure else batch_size
 
     file = None if checkpoint is None else Checkpoint(checkpoint, resume, checkpoint_seconds)
     if seed is None:
@@ -88,14 +92,13 @@ def fit(
     shuffler = rng if shuffle else None
 
     with seeded(int(rng.integers(2**63))), changed(lowest_level=VALUE_LEVEL):  # even under no_grad
-        problem = Problem(model, x, y, loss, validation, shuffler)
-        optimizer = _optimizer_for(problem, optimizer, clip_norm)
+        problem = Problem(intake, objective, x, y, validation, batch_size, shuffler)
         state = State(model, optimizer)
-        steps = Steps(problem, optimizer, batch_size, clip_norm, compile)
+        steps = Steps(problem, optimizer, clip_norm, compile)
         if file is not None:
             file.belongs_to(
                 problem,
-                loss=problem.objective.name,
+                loss=objective.name,
                 optimizer=type(optimizer).__name__,
                 batch_size=steps.size,
                 shuffle=bool(shuffle),
@@ -109,26 +112,33 @@ def fit(
             history = Run(problem, state, steps, shuffler, patience, callback, file).train(epochs, progress)
         clear_gradients(list(state.tensors.values()))
         if not history.interrupted:
-            history.diagnoses = diagnose(problem, state, initial, history)
+            try:
+                history.diagnoses = diagnose(problem, state, initial, history)
+            except KeyboardInterrupt:
+                history.stopped = "interrupted"
     if history.stopped == "non-finite":
         warnings.warn(f"fit stopped early. {history.diagnoses[0]}", RuntimeWarning, stacklevel=2)
     return history
 
 
-def _optimizer_for(problem: Problem, given: Any, clip_norm: float | None) -> Optimizer:
+def _optimizer_for(model: nn.Module, objective: Objective, given: Any, clip_norm: float | None) -> Optimizer:
+    if not model.parameters():
+        raise ValueError(
+            f"This {type(model).__name__} has no parameters to train. Give it a layer or an nn.Parameter."
+        )
     optimizer = Adam if given is None else given
     if callable(optimizer):
-        optimizer = optimizer(problem.model.parameters())
+        optimizer = optimizer(model.parameters())
     if not isinstance(optimizer, Optimizer):
         raise TypeError(
             f"optimizer must be one of tb.optim's, such as tb.optim.SGD(model.parameters(), lr=0.1), but got "
             f"{given!r:.60}."
         )
     name = type(optimizer).__name__
-    if optimizer.wants_residuals and problem.objective.name != "mse":
+    if optimizer.wants_residuals and objective.name != "mse":
         raise ValueError(
             f'{name} minimises sums of squares, so it needs loss="mse", but the loss is '
-            f"{problem.objective.name}. For other losses use LBFGS."
+            f"{objective.name}. For other losses use LBFGS."
         )
     if optimizer.needs_closure and clip_norm is not None:
         raise ValueError(

@@ -25,10 +25,11 @@ class Intake:
                 f"Expected an nn.Module as the model, but got {model!r:.60}. Build one with nn.MLP, wrap "
                 "functions in nn.Sequential, or subclass nn.Module."
             )
+        self.model = model
         self.modules = model.modules()
         members = (member for module in self.modules for member in vars(module).values())
-        first = next((m for m in members if isinstance(m, nn.Parameter) and m.dtype.kind == "f"), None)
-        if first is None:
+        first: Any = next((m for m in members if isinstance(m, nn.Parameter) and m.dtype.kind == "f"), None)
+        if first is None:  # the full search takes longer than predicting one row
             first = next((t for t in model.parameters() + model.buffers() if t.dtype.kind == "f"), None)
         self.dtype = np.dtype(float) if first is None else first.dtype
         self.declared = getattr(model, "input_dtype", None)
@@ -64,7 +65,7 @@ def _leading_layers(module: Any) -> Iterator[nn.Module]:
     if type(module).forward is nn.Sequential.forward:
         for layer in module:
             yield from _leading_layers(layer)
-    elif type(module).__name__ not in ("Standardize", "Dropout", "Identity"):
+    elif type(module) not in (nn.Dropout, nn.Identity, nn.Standardize):
         yield module
 
 
@@ -101,14 +102,14 @@ def evaluating(modules: list[nn.Module]) -> Iterator[None]:
                     module.training = _evaluations.pop(id(module))[1]
 
 
-def outputs(model: nn.Module, intake: Intake, x: np.ndarray, batch_size: int | None = None) -> np.ndarray:
+def outputs(intake: Intake, x: np.ndarray, batch_size: int | None = None) -> np.ndarray:
     """The model's outputs in eval mode, for rows that `intake` has checked."""
     step = batch_size or max(1, min(_MOST_ROWS, _MOST_ELEMENTS * len(x) // max(x.size, 1)))
     dtype = intake.dtype_for(x)
     with evaluating(intake.modules):
         for start in range(0, max(len(x), 1), step):
             block = np.array(x[start : start + step], dtype, order="C")
-            out = model(as_tensor(block))
+            out = intake.model(as_tensor(block))
             if not isinstance(out, (Tensor, np.ndarray)) or out.shape[:1] != block.shape[:1]:
                 got = f"shape {out.shape}" if hasattr(out, "shape") else f"a {type(out).__name__}"
                 raise ValueError(
@@ -133,8 +134,8 @@ def predict(model: nn.Module, x: Any, batch_size: int | None = None) -> np.ndarr
     intake = Intake(model)
     rows = intake.rows(x, "x")
     if rows.ndim == 1 and intake.width is not None:
-        return outputs(model, intake, rows[None])[0]
-    return outputs(model, intake, rows, batch_size)
+        return outputs(intake, rows[None])[0]
+    return outputs(intake, rows, batch_size)
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

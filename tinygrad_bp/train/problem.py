@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn
 from ..engine.tensor import as_tensor
 from ..ops.mode import no_grad
 from ..ops.record import concrete, shape_of
 from .data import check_paired, column_labels, numbers
-from .objectives import objective_for
+from .objectives import Objective
 from .prediction import Intake, outputs
 
 
@@ -17,11 +16,16 @@ class Problem:
     """`x` and `y` are the training rows, as constant tensors; `validation` is a pair of arrays, or None."""
 
     def __init__(
-        self, model: nn.Module, x: Any, y: Any, loss: Any, validation: Any, rng: np.random.Generator | None
+        self,
+        intake: Intake,
+        objective: Objective,
+        x: Any,
+        y: Any,
+        validation: Any,
+        batch_size: int | None,
+        rng: np.random.Generator | None,
     ) -> None:
-        self.model = model
-        self.intake = Intake(model)
-        self.objective = objective_for(loss)
+        self.model, self.intake, self.objective, self.batch_size = intake.model, intake, objective, batch_size
         inputs, targets = self._examples(x, y, ("x", "y"))
         self.validation = None
         if isinstance(validation, (tuple, list)) and len(validation) == 2:
@@ -48,19 +52,19 @@ class Problem:
             )
         check_paired(x, y, names)
         inputs = np.array(inputs, self.intake.dtype_for(inputs), order="C")
-        shape = (len(inputs), *self.outputs(inputs[:2]).shape[1:])
+        shape = (len(inputs), *self.outputs(inputs[: self.batch_size]).shape[1:])
         return inputs, self.objective.targets(targets, names[1], shape, self.intake.dtype)
 
     @np.errstate(all="ignore")
     def outputs(self, x: np.ndarray) -> np.ndarray:
-        return outputs(self.model, self.intake, x)
+        """A full batch is never split: the model may relate its rows to one another, as a graph net does."""
+        return outputs(self.intake, x, len(x) if self.batch_size is None else None)
 
     @np.errstate(all="ignore")
     def loss(self, out: np.ndarray, y: np.ndarray) -> float:
         with no_grad():
-            return np.asarray(
-                concrete(one_number(self.objective.function(as_tensor(out), as_tensor(y))), "fit")
-            ).item()
+            loss = one_number(self.objective.function(as_tensor(out), as_tensor(y)))
+        return np.asarray(concrete(loss, "fit"), float).item()
 
 
 def one_number(loss: Any) -> Any:

@@ -53,7 +53,8 @@ class Run:
             bar.close()
             if self.checkpoint is not None:
                 self.checkpoint.write(history)
-        if self.best is not None:
+        still_improving = history.best_epoch == history.epochs - 1 and not self.problem.validation
+        if self.best is not None and not still_improving:
             self.state.restore_weights(self.best)
         return history
 
@@ -73,9 +74,9 @@ class Run:
                 finite = pacer.advance(self.steps.epochs(history.epochs, count, self.shuffler), losses)
             except KeyboardInterrupt:
                 self.state.restore(pacer.sound)
-                self._record(losses, pacer.sound)
+                self._record(losses, before, pacer.sound)
                 raise
-            self._record(losses, pacer.sound)
+            self._record(losses, before, pacer.sound)
         except Exception:  # bad data fails in the first epoch, and so leaves the model as it was
             self.state.restore(before)
             raise
@@ -98,7 +99,7 @@ class Run:
             shuffler = None if self.shuffler is None else self.shuffler.bit_generator.state
             self.checkpoint.offer({**pacer.sound._asdict(), "shuffler": shuffler, "best": self.best}, history)
 
-    def _record(self, losses: list[np.ndarray], now: Snapshot) -> None:
+    def _record(self, losses: list[np.ndarray], before: Snapshot, after: Snapshot) -> None:
         """Enter the epochs that these step losses complete."""
         history, per_epoch = self.history, self.steps.per_epoch
         finished = sum(map(len, losses)) // per_epoch
@@ -114,8 +115,8 @@ class Run:
         for epoch in range(history.epochs - finished, history.epochs):
             if watched[epoch] < (np.inf if history.best_epoch is None else watched[history.best_epoch]):
                 history.best_epoch = epoch
-                if self.patience:
-                    self.best = now.model
+                if self.patience:  # a training loss is taken before each step, and cannot vouch for the last
+                    self.best = (after if self.problem.validation else before).model
 
     def _check_patience(self) -> None:
         best = self.history.best_epoch

@@ -31,14 +31,15 @@ class Steps:
         self,
         problem: Problem,
         optimizer: Optimizer,
-        batch_size: int | None,
         clip_norm: float | None,
         native: bool,
     ) -> None:
         rows = len(problem.x)
-        self.size = rows if batch_size is None or optimizer.needs_closure else min(batch_size, rows)
+        self.size = min(problem.batch_size or rows, rows)
         self.whole, self.rest = divmod(rows, self.size)
-        if self.rest == 1 and any("BatchNorm" in type(module).__name__ for module in problem.intake.modules):
+        if self.rest == 1 and any(
+            isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d) for module in problem.intake.modules
+        ):
             self.whole, self.rest = self.whole - 1, self.size + 1  # one row has no variance
         self.per_epoch = self.whole + (self.rest > 0)
         self.shares = np.array([self.size] * self.whole + [self.rest] * (self.rest > 0)) / rows
@@ -60,30 +61,32 @@ class Steps:
     @np.errstate(all="ignore")  # fit itself reports a run that overflows
     def take(self, epochs: Epochs, start: int, stop: int) -> np.ndarray:
         """Take steps `start` to `stop`, counted from the first of these epochs, and return their losses."""
-        if not self.rest or not self.whole:
-            return self._run(epochs.orders.reshape(-1, min(self.size, self.width))[start:stop], True)
-        losses = []
+        ready: dict[int, bool] = {}  # by batch size; asked afresh, as a callback may have changed the step
+
+        def run(batches: np.ndarray, native: bool = True) -> np.ndarray:
+            size = batches.shape[1]
+            if native and size not in ready:
+                ready[size] = self.compiled is not None and self.compiled.prepare(batches[0])
+            if native and ready[size]:
+                losses = concrete(self.compiled.scan(batches), "fit")
+            else:
+                losses = [concrete(self.eager(rows), "fit") for rows in batches]
+            return np.asarray(losses, float).reshape(len(batches))
+
+        if self.per_epoch == 1:
+            return run(epochs.orders[start:stop])
+        if not self.rest:
+            return run(epochs.orders.reshape(-1, self.size)[start:stop])
+        pieces = []
         while start < stop:
             epoch, batch = divmod(start, self.per_epoch)
             order = epochs.orders[epoch]
             if batch < self.whole:
-                end = min(self.whole, batch + stop - start)
-                losses.append(
-                    self._run(order[batch * self.size : end * self.size].reshape(-1, self.size), True)
-                )
+                pieces.append(run(order[: -self.rest].reshape(-1, self.size)[batch : batch + stop - start]))
             else:
-                losses.append(
-                    self._run(order[None, -self.rest :], epochs.first + epoch >= EAGER_SHORT_BATCHES)
-                )
-            start += len(losses[-1])
-        return np.concatenate(losses)
-
-    def _run(self, batches: np.ndarray, native: bool) -> np.ndarray:
-        if native and self.compiled is not None and self.compiled.prepare(batches[0]):
-            losses = concrete(self.compiled.scan(batches), "fit")
-        else:
-            losses = [concrete(self.eager(rows), "fit") for rows in batches]
-        return np.asarray(losses, float).reshape(len(batches))
+                pieces.append(run(order[None, -self.rest :], epochs.first + epoch >= EAGER_SHORT_BATCHES))
+            start += len(pieces[-1])
+        return np.concatenate(pieces)
 
 
 def _gradient_step(
