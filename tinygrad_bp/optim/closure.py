@@ -16,6 +16,18 @@ from .optimizer import Optimizer, require_fit
 State = dict[str, Any]
 
 
+class _Kept:
+    """What a rule remembers between steps, and which parameters were being trained then."""
+
+    def __init__(self) -> None:
+        self.memory: State = {}
+        self.trained: list[bool] = []
+
+    def guarded(self) -> list[Any]:
+        """Nothing: a compiled closure that calls `optimizer.zero_grad()` does not depend on this."""
+        return []
+
+
 class ClosureOptimizer(Optimizer):
     """The base class of optimisers whose `step` takes a function that evaluates the model.
 
@@ -28,8 +40,7 @@ class ClosureOptimizer(Optimizer):
     def __init__(self, params: Any, **defaults: Any) -> None:
         super().__init__(params, **defaults)
         self.stalled = False
-        self._memory: State = {}
-        self._trained: list[bool] = []  # which parameters the memory is about
+        self._kept = _Kept()
 
     def _admit(self, group: Group) -> None:
         if self.param_groups:
@@ -51,10 +62,12 @@ class ClosureOptimizer(Optimizer):
 
     def _recalled(self) -> State:
         """The memory, which starts afresh when parameters have been frozen or unfrozen."""
-        if self._trained == self._trainable():
-            return self._memory
-        arrays = self.param_groups[0].arrays
-        return self._fresh_memory(sum(math.prod(p.shape) for p in arrays if p.requires_grad), {})
+        if self._kept.trained == self._trainable():
+            return self._kept.memory
+        return self._fresh_memory(self._size(), {})
+
+    def _size(self) -> int:
+        return sum(math.prod(p.shape) for p in self.param_groups[0].arrays if p.requires_grad)
 
     def _trainable(self) -> list[bool]:
         return [p.requires_grad for p in self.param_groups[0].arrays]
@@ -79,8 +92,8 @@ class ClosureOptimizer(Optimizer):
             loss, w = self._advance(objective, state)
             objective.move(objective.start if w is None else w)
         group.update({name: state[name] for name in self.defaults if state[name] != group[name]})
-        self._memory = {name: state[name] for name in memory}
-        self._trained = self._trainable()
+        self._kept.memory = {name: state[name] for name in memory}
+        self._kept.trained = self._trainable()
         self.stalled = w is None
         return Tensor(loss)
 
@@ -88,14 +101,13 @@ class ClosureOptimizer(Optimizer):
         return {name: np.array(value) for name, value in self._recalled().items()}
 
     def _loader(self, state: Mapping[str, Any], settings: list[State]) -> Callable[[], None]:
-        size = sum(math.prod(p.shape) for p in self.param_groups[0].arrays if p.requires_grad)
-        fresh = self._fresh_memory(size, state if isinstance(state, Mapping) else {})
+        fresh = self._fresh_memory(self._size(), state if isinstance(state, Mapping) else {})
         shapes: dict[str, Shape] = {name: np.shape(value) for name, value in fresh.items()}
         require_fit({"state": state}, {"state": shapes})
         memory = {name: np.array(state[name], float)[()] for name in shapes}
 
         def load() -> None:
-            self._memory, self._trained, self.stalled = memory, self._trainable(), False
+            self._kept.memory, self._kept.trained, self.stalled = memory, self._trainable(), False
 
         return load
 
@@ -132,12 +144,13 @@ class AdaptiveRate(ClosureOptimizer):
         if not usable(loss, g):
             return loss, None
         s = state["momentum"] * state["last_step"] - state["lr"] * g
-        trial = objective.at(objective.start + s)
+        w = objective.start + s
+        new_loss = objective.loss(w)
         ceiling = loss * state["max_rise"] if loss >= 0 else loss / state["max_rise"]
-        if not (usable(trial.loss, trial.w) and trial.loss <= ceiling):
+        if not (usable(new_loss, w) and new_loss <= ceiling):
             state.update(lr=state["lr"] * state["shrink"], last_step=np.zeros_like(s))
             return loss, objective.start
-        if trial.loss < loss:
+        if new_loss < loss:
             state["lr"] = min(state["lr"] * state["grow"], 1e300)
         state["last_step"] = s
-        return loss, trial.w
+        return loss, w

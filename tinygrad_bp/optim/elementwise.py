@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.tensor import Tensor
-from ..ops.elementwise import to_number
+from ..ops.elementwise import cast, to_number
 from ..ops.mode import changed
 from ..ops.record import Array
 from .groups import Group
@@ -15,6 +15,11 @@ from .optimizer import Optimizer, require_fit
 from .warm import Warming
 
 Settings = dict[str, Any]
+
+
+def _working(dtype: np.dtype) -> np.dtype:
+    """The dtype of an update. In float16, eps and the squares of small gradients would be 0."""
+    return dtype if dtype.itemsize > 2 else np.dtype(np.float32)
 
 
 class Memory:
@@ -31,10 +36,11 @@ class Memory:
     def fit(self, arrays: list[Any], names: tuple[str, ...]) -> None:
         """Give each parameter these buffers, in its dtype. Settings and `model.astype` may change both."""
         for index, (p, buffers) in enumerate(zip(arrays, self.buffers)):
-            if tuple(buffers) != names or (names and buffers[names[0]].dtype != p.dtype):
+            dtype = _working(p.dtype)
+            if tuple(buffers) != names or (names and buffers[names[0]].dtype != dtype):
                 with changed(recorder=None):  # the tensors outlive the call that is being recorded
                     self.buffers[index] = {
-                        name: Tensor(buffers.get(name, np.zeros(p.shape)), dtype=p.dtype) for name in names
+                        name: Tensor(buffers.get(name, np.zeros(p.shape)), dtype=dtype) for name in names
                     }
 
     def miss(self, index: int) -> None:
@@ -56,7 +62,7 @@ class ElementwiseOptimizer(Optimizer):
     def __init__(self, params: Any, **defaults: Any) -> None:
         self._memories: list[Memory] = []
         super().__init__(params, **defaults)
-        # NumPy takes a dozen passes over each parameter where machine code takes one, with the same roundings.
+        # NumPy makes a dozen passes over each parameter where machine code makes one, with equal results.
         seconds_to_compile = 0.02 + 0.003 * sum(len(group.arrays) for group in self.param_groups)
         self._move = Warming(partial(self._move_all, self.param_groups, self._memories), seconds_to_compile)
 
@@ -102,9 +108,14 @@ class ElementwiseOptimizer(Optimizer):
                 if index in memory.missed:
                     scalars = cls.scalars(settings, lr, count - to_number(memory.missed[index].read()))
                 buffers = memory.buffers[index].values()
-                new = cls.update(settings, scalars, p.read(), g, *[buffer.read() for buffer in buffers])
-                for tensor, value in zip((p, *buffers), new, strict=True):
-                    tensor.write(value)
+                w, dtype = p.read(), g.dtype
+                working = _working(dtype)
+                if working is not dtype:
+                    w, g = cast(w, dtype=working), cast(g, dtype=working)
+                w, *new = cls.update(settings, scalars, w, g, *[buffer.read() for buffer in buffers])
+                p.write(w if working is dtype else cast(w, dtype=dtype))
+                for buffer, value in zip(buffers, new, strict=True):
+                    buffer.write(value)
 
     def _state(self) -> dict[str, Any]:
         state: dict[str, Any] = {}

@@ -120,6 +120,7 @@ class Group(MutableMapping[str, Any]):
         if values:
             self.arrays.append(Values(values))
         self.rate = Tensor(checked("lr", settings["lr"]))
+        self.share = Tensor(1.0)  # of the first group's rate
         self.settings = {name: checked(name, value) for name, value in settings.items() if name != "lr"}
         self.notes: dict[str, Any] = {}  # other keys, such as a schedule's "initial_lr"
 

@@ -1,6 +1,7 @@
 """The linear model r + J s of some residuals, and the damped steps that shorten it."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,10 @@ class Linearised:
         """J^T J or J J^T, whichever is smaller."""
         return self.J.T @ self.J if self.tall else self.J @ self.J.T
 
+    @cached_property
+    def gradient(self) -> np.ndarray:
+        return self.r @ self.J
+
     def damped_step(self, mu: float) -> np.ndarray:
         # The normal equations are ten times quicker than an SVD, but square J's condition number. The trace
         # over mu bounds that of the damped matrix, so here they keep at least five digits.
@@ -30,7 +35,7 @@ class Linearised:
             damped = self.gram.copy()
             damped.flat[:: len(damped) + 1] += mu
             if self.tall:
-                return -np.linalg.solve(damped, self.r @ self.J) / self.scale
+                return -np.linalg.solve(damped, self.gradient) / self.scale
             return -(np.linalg.solve(damped, self.r) @ self.J) / self.scale
         sigma, projected, directions = self.spectrum
         return -(sigma * projected / (sigma * sigma + mu)) @ directions
@@ -40,7 +45,7 @@ class Linearised:
         """With J / scale = U diag(sigma) V^T: sigma, U^T r and V^T / scale, less what is only rounding."""
         J, r = self.J, self.r
         if len(J) > 4 * J.shape[1] > 32:  # a QR factorisation shortens both, and U is never formed
-            R = np.linalg.qr(np.column_stack([J, r]), mode="r")
+            R: Any = np.linalg.qr(np.column_stack([J, r]), mode="r")
             J, r = R[:-1, :-1], R[:-1, -1]
         U, sigma, Vt = np.linalg.svd(J, full_matrices=False)
         kept = sigma > np.finfo(float).eps * sigma[0]

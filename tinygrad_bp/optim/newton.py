@@ -25,14 +25,14 @@ class DiagonalNewton(ClosureOptimizer):
         super().__init__(params, lr=lr, damping=damping)
 
     def _advance(self, objective: Objective, state: State) -> tuple[float, np.ndarray | None]:
-        here = objective.at(objective.start)
-        g, diagonal = derivatives.gradient_and_hessian(here, diagonal=True)
+        here = objective.at(objective.start, orders=2)
+        g, diagonal = derivatives.gradient_and_diagonal(here)
         scale = np.abs(diagonal) + state["damping"]
         s = np.where(scale == 0, 0.0, -state["lr"] * g / scale)
         for shrinkings in range(25 if usable(here.loss, s) else 0):
-            trial = objective.at(here.w + s * 0.1**shrinkings)
-            if usable(trial.loss):
-                return here.loss, trial.w
+            w = here.w + s * 0.1**shrinkings
+            if usable(objective.loss(w)):
+                return here.loss, w
         return here.loss, None
 
 
@@ -61,7 +61,7 @@ class _Damped(ClosureOptimizer):
         self.param_groups[0]["damping"] = damping
 
     def _advance(self, objective: Objective, state: State) -> tuple[float, np.ndarray | None]:
-        here = objective.at(objective.start)
+        here = objective.at(objective.start, orders=1 if self.wants_residuals else 2)
         solve = self._solver(here, state) if usable(here.loss) else None
         mu, factor, floor = state["damping"], state["factor"], state["min_damping"]
         while solve is not None and mu <= state["max_damping"]:
@@ -141,6 +141,11 @@ class LevenbergMarquardt(_Damped):
         )
 
     def _solver(self, here: Point, state: State) -> Solver | None:
+        if not here.shape:
+            raise ValueError(
+                "LevenbergMarquardt needs the residuals, such as model(x) - y, but the closure returned one "
+                "number, which looks like a loss. If it is a single residual, return it in a list."
+            )
         J = derivatives.jacobian(here)
         model = Linearised(J, here.values, column_lengths(J) if state["scaled"] else None)
         return model.damped_step if usable(model.gram.trace()) else None

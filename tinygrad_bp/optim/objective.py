@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.graph import serials
 from ..engine.random import random_state
+from ..engine.storage import Storage
 from ..engine.tensor import Tensor, as_tensor
 from ..engine.value import Value
 from ..ops.mode import VALUE_LEVEL, changed, current
 from ..ops.record import Box
 from .groups import Values
 from .trace import Listener, Trace, traced
+from .writes import WriteLog
 
 
 class Point:
@@ -22,10 +25,10 @@ class Point:
     def __init__(self, w: np.ndarray, result: Tensor, squared: bool, params: Any, listener: Listener) -> None:
         self.w = w
         self.values = np.asarray(result.read(), float).ravel()
-        self.dtype = result.dtype
+        self.shape, self.dtype = result.shape, result.dtype
         self.loss = 0.5 * float(self.values @ self.values) if squared else float(self.values[0])
-        self._recorded = result, params, listener
-        self.params = [p.read() if isinstance(p, Tensor) else np.float64(p.data) for p in params]
+        held = dict([(p._node, p.read()) if isinstance(p, Tensor) else (p, p.data) for p in params])
+        self._recorded = result, held, listener
 
     @cached_property
     def trace(self) -> Trace:
@@ -36,9 +39,10 @@ class Point:
 
 
 class Objective:
-    """Evaluates a closure at trial weights. Every evaluation draws the same dropout masks.
+    """Evaluates a closure at trial weights.
 
-    As a context manager, it puts the weights and the random generator back if the block raises.
+    Every evaluation starts from the same random state and buffers, and only the first one's changes to those
+    are kept. As a context manager, it puts everything back if the block raises.
     """
 
     def __init__(self, arrays: list[Any], closure: Callable[[], Any], squared: bool = False) -> None:
@@ -49,7 +53,8 @@ class Objective:
         self.squared = squared
         self.params = [each for p in self.arrays for each in (p.values if isinstance(p, Values) else [p])]
         self.start = self._at = self._joined([p.read() for p in self.arrays])
-        self._randomness = random_state().read()
+        self._before: dict[Storage, Any] = {random_state(): random_state().read()}
+        self._after: dict[Storage, Any] = {}
         self.evaluations = 0
         self._count = 0  # of residuals
 
@@ -60,7 +65,7 @@ class Objective:
         if kind is not None:
             self._at = None
             self.move(self.start)
-            random_state().write(self._randomness)
+        _restore(self._after if kind is None else self._before)
 
     def _joined(self, arrays: list[Any]) -> Any:
         return np.concatenate(arrays, axis=None, dtype=float)
@@ -79,11 +84,25 @@ class Objective:
         self.move(w)
         for p in self.arrays:
             p.gradient.replace(None)
-        random_state().write(self._randomness)
+        _restore(self._before)
         self.evaluations += 1
-        with changed(lowest_level=VALUE_LEVEL, observer=observer):
-            returned = self.closure()
-            result = _as_tensor(returned)
+        recorder, serial = current.mode.recorder, next(serials)
+        log = WriteLog(self.arrays) if self.evaluations == 1 and recorder is None else None
+        try:
+            with changed(lowest_level=VALUE_LEVEL, observer=observer, recorder=log or recorder):
+                returned = self.closure()
+                node = returned._node if isinstance(returned, Tensor) else returned
+                result = _as_tensor(returned)
+        finally:
+            if log is not None:
+                self._before.update(log.before)
+        if self.evaluations == 1:
+            self._after = {tensor: tensor.read() for tensor in self._before}
+        if 0 < getattr(node, "serial", 0) < serial:
+            raise RuntimeError(
+                "The closure returned a result that was computed outside it. It must evaluate the model "
+                "afresh on every call."
+            )
         if result.size != 1 and not self.squared:
             raise ValueError(
                 f"The closure must return the loss, one number, but returned shape {result.shape}. Reduce it "
@@ -91,9 +110,9 @@ class Objective:
             )
         return returned, result
 
-    def at(self, w: np.ndarray) -> Point:
-        """Evaluate the closure, keeping what is needed to differentiate it there."""
-        listener = Listener(current.mode.observer)
+    def at(self, w: np.ndarray, orders: int = 1) -> Point:
+        """Evaluate the closure, keeping what is needed for derivatives up to that order."""
+        listener = Listener(current.mode.observer, orders)
         point = Point(w, self._call(w, listener)[1], self.squared, self.params, listener)
         self._count = self._count or len(point.values)
         if len(point.values) != self._count:
@@ -102,6 +121,9 @@ class Objective:
                 "cannot be compared. Return the same ones every time, with 0 for any that do not apply."
             )
         return point
+
+    def loss(self, w: np.ndarray) -> float:
+        return float(self._call(w, current.mode.observer)[1].item())
 
     def loss_and_gradient(self, w: np.ndarray) -> tuple[float, np.ndarray]:
         """If the closure calls `backward()`, the gradient is whatever it leaves in `.grad`."""
@@ -126,10 +148,15 @@ class Objective:
         )
 
 
+def _restore(held: dict[Storage, Any]) -> None:
+    for tensor, value in held.items():
+        tensor.write(value)
+
+
 def _as_tensor(result: Any) -> Tensor:
     if isinstance(result, (list, tuple)) and result:
-        parts = [_as_tensor(part) for part in result]
-        return parts[0] if len(parts) == 1 else np.concatenate([part.reshape(-1) for part in parts])  # type: ignore[return-value]
+        parts: Any = [_as_tensor(part).reshape(-1) for part in result]
+        return np.concatenate(parts)  # type: ignore[return-value]
     if isinstance(result, Value):
         return result.as_tensor()
     if isinstance(result, np.ndarray) and result.dtype == object:

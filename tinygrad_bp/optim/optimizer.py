@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..ops.elementwise import divide, to_number, where
 from ..ops.record import Array
 from .groups import CHOICES, Group, checked
 
@@ -54,6 +55,8 @@ class Optimizer:
         if len(set(everything)) < len(everything):
             raise ValueError("A parameter was given twice, so it would be moved twice. List each once.")
         self._admit(new)
+        if self.param_groups and self.lr:
+            new.share.data = new["lr"] / self.lr
         self.param_groups.append(new)
 
     def _admit(self, group: Group) -> None:
@@ -69,10 +72,9 @@ class Optimizer:
         first, *others = self.param_groups
         before = first["lr"]
         first["lr"] = lr
-        if others and before != 0:
-            self._ratios = [group["lr"] / before for group in others]
-        for group, ratio in zip(others, getattr(self, "_ratios", []) + [1.0] * len(others)):
-            group["lr"] = ratio * first["lr"]
+        for group in others:  # the share outlasts a rate of 0, with which a warm-up may start
+            group.share.data = where(before == 0, group.share.read(), divide(group["lr"], before))
+            group["lr"] = to_number(group.share.read()) * first["lr"]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the gradients of the parameters: to None (0.0 for Values), or else to zeros."""
