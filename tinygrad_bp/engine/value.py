@@ -1,6 +1,6 @@
 """The Value: one number that remembers how it was computed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from ..ops.arraylike import NumberLike
 from ..ops.elementwise import add, multiply
 from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current, unusual
-from ..ops.record import Array, Op
+from ..ops.record import Array, Box, Op, concrete, dtype_of, shape_of
 from .graph import leaf_node, reverse_order, serials
 from .tensor import Tensor, make
 
@@ -52,11 +52,7 @@ class Value(NumberLike):
     saved: tuple[float, ...]  # the output and the inputs, as they were when it was computed
 
     def __init__(self, data: Any, name: str | None = None, *, label: str | None = None) -> None:
-        if not isinstance(data, REAL) and not (isinstance(data, np.ndarray) and data.shape == ()):
-            raise TypeError(
-                f"A Value holds one real number, but got {type(data).__name__}. For arrays use Tensor."
-            )
-        self.data = float(data)
+        self.data = float(data) if isinstance(data, REAL) else self._held(data)
         self.grad = 0.0
         self.op = None
         self.parents = ()
@@ -64,39 +60,53 @@ class Value(NumberLike):
         if name is not None or label is not None:
             self._name = label if name is None else name
 
+    def _held(self, data: Any) -> Any:
+        """A float, or the compiler's stand-in for one."""
+        if getattr(data, "shape", None) != ():
+            raise TypeError(
+                f"A Value holds one real number, but got {type(data).__name__}. For arrays use Tensor."
+            )
+        tape = _tape()
+        return tape.hold(self, data) if tape is not None and _is_stand_in(data) else float(data)
+
     __add__, __mul__ = _arithmetic(add), _arithmetic(multiply)
 
     def apply(self, op: Op, args: Sequence[Array], settings: dict[str, Any]) -> Array:
         parents = []
         for arg in args:
-            if not isinstance(arg, (Value, *REAL)) or op.kind != "elementwise" or settings:
+            if op.kind != "elementwise" or settings or not (isinstance(arg, _SCALARS) or _is_stand_in(arg)):
                 return op(*[arg.as_tensor() if isinstance(arg, Value) else arg for arg in args], **settings)
             parents.append(arg if isinstance(arg, Value) else Constant(arg))
-        inputs = [float(parent.data) for parent in parents]
-        out = op.on_numbers(*inputs)
-        if type(out) is bool:
+        inputs = [float(x) if isinstance(x := parent.data, REAL) else x for parent in parents]
+        out = op(*inputs)
+        if type(out) is not float and dtype_of(out).kind == "b":
             return out
         mode = current.mode
-        if not op.differentiable or mode.lowest_level > VALUE_LEVEL:
-            return Value(out)
         result = Value(out)
-        result.op = op
-        result.parents = tuple(parents)
-        result.saved = (out, *inputs)
-        result.serial = next(serials)
-        if mode.observer is not None:
-            mode.observer.forward(op, inputs, settings, out, result)
+        if op.differentiable and mode.lowest_level <= VALUE_LEVEL:
+            result.op = op
+            result.parents = tuple(parents)
+            result.saved = (result.data, *inputs)
+            result.serial = next(serials)
+            if mode.observer is not None:
+                mode.observer.forward(op, inputs, settings, out, result)
         return result
 
     def backward(self) -> None:
         """Set `.grad` on every Value this one depends on. Leaves accumulate; the rest start afresh."""
         self.backward_from([(self, 1.0)])
+        self.finished()
+
+    def finished(self) -> "Value":
+        """Allow `float(self)`: no gradient is waiting to flow through it."""
         self._finished = True
+        return self
 
     @staticmethod
-    def backward_from(seeds: Iterable[tuple["Value", Array]]) -> None:
-        seeds = list(seeds)
+    def backward_from(seeds: Sequence[tuple["Value", Array]]) -> None:
         order = [value for value in reverse_order([value for value, _ in seeds]) if value.op is not None]
+        if (tape := _tape()) is not None:
+            return tape.backward(order, seeds)
         for value in order:
             value.grad = UNREACHED
         for value, seed in seeds:
@@ -121,9 +131,9 @@ class Value(NumberLike):
         for index, (rule, parent) in enumerate(zip(op.rules, self.parents)):
             if rule is None or type(parent) is Constant:
                 continue
-            if op.zeros == "selects" and not _evaluate(rule, 1.0, self.saved):
+            if op.zeros == "selects" and not evaluate_rule(rule, 1.0, self.saved):
                 continue
-            gradient = _evaluate(rule, self.grad, self.saved)
+            gradient = evaluate_rule(rule, self.grad, self.saved)
             if observer is not None:
                 observer.backward(self, index, self.grad, gradient)
             parent.grad += gradient
@@ -139,7 +149,7 @@ class Value(NumberLike):
         return Value(self.data)
 
     def concrete(self, purpose: str) -> float:
-        return self.data
+        return concrete(self.data, purpose)
 
     @property
     def differentiated(self) -> bool:
@@ -186,10 +196,24 @@ class Constant(Value):
     __slots__ = ()
 
 
-def _evaluate(rule: Any, g: float, saved: Sequence[float]) -> float:
+_SCALARS = (Value, *REAL)
+
+
+def evaluate_rule(rule: Any, g: float, saved: Sequence[float]) -> float:
     """A rule on floats. Where Python raises or turns complex, NumPy gives the IEEE answer."""
     try:
-        return float(rule(g, *saved))
+        gradient = rule(g, *saved)
+        return gradient if isinstance(gradient, Box) else float(gradient)
     except (ArithmeticError, ValueError, TypeError):
         with np.errstate(all="ignore"):
             return float(rule(np.float64(g), *map(np.float64, saved)))
+
+
+def _tape() -> Any:
+    """The compiler's tape of scalar operations, if it is recording."""
+    recorder = current.mode.recorder
+    return recorder.tape if recorder is not None and recorder.active else None
+
+
+def _is_stand_in(x: Any) -> bool:
+    return isinstance(x, Box) and x.level < VALUE_LEVEL and not shape_of(x)

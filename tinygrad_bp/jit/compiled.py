@@ -12,8 +12,10 @@ import numpy as np
 
 from ..engine.tensor import Tensor
 from ..engine.tree import flatten, flatten_like, unflatten
+from ..engine.value import Value
 from ..ops.mode import TENSOR_LEVEL, current
-from .guards import Guard, TooMuchState
+from .guards import Guard
+from .reach import TooMuchState
 from .recorder import Recorder
 from .recording import Recording
 from .replay import DECLINED, Replay
@@ -32,7 +34,7 @@ class _Signature:
         self.text = summary(call)
         self.objects = call.objects  # kept alive, because the key holds their ids
         self.replays: list[Replay] = []
-        self.pending: Recording | None = None  # a first recording, which awaits its second
+        self.pending: list[Recording] = []  # first recordings, which await their seconds
         self.eager: str | None = None
 
 
@@ -121,7 +123,7 @@ class Compiled:
         recorders: list[Recorder] = []
         try:
             while (
-                not self._replays(call) and len(recorders) < 4 and _is_plain_mode() and self._may_record(call)
+                not self._replays(call) and len(recorders) < 5 and _is_plain_mode() and self._may_record(call)
             ):
                 recorders.append(Recorder())
                 self._record(call, recorders[-1])
@@ -141,7 +143,7 @@ class Compiled:
                 )
             if signature.eager is not None:
                 lines.append(f"{signature.text}: eager, because {signature.eager}")
-            elif signature.pending is not None:
+            elif signature.pending and not signature.replays:
                 lines.append(f"{signature.text}: recorded once; the next call compiles it")
         if cache.eager is not None:
             lines.append(f"other calls: eager, because {cache.eager}")
@@ -175,7 +177,7 @@ class Compiled:
             sum(replay.calls for known in cache.signatures.values() for replay in known.replays) // EARNED
         )
         if cache.recordings - earned >= MAX_RECORDINGS:
-            last = signature.pending or (signature.replays[0] if signature.replays else None)
+            last = next(iter([*signature.pending, *signature.replays]), None)
             cause = (last and last.guard.what_changed()) or "the shapes or integers among its arguments"
             cache.eager = f"it was recorded {cache.recordings} times, after changes to {cause}"
             self._warn(cache.eager)
@@ -184,46 +186,48 @@ class Compiled:
 
     def _record(self, call: Call, recorder: Recorder) -> Any:
         signature = self._signature(call)
-        first, signature.pending = signature.pending, None
         self._cache.recordings += 1
+        earlier = [recording for recording in signature.pending if recording.guard.holds()]
         try:
-            if first is None or not first.guard.holds():
-                first, before = None, Guard(self.function, *call.objects)
-            else:
-                before = first.guard
-            draws = before.random_states()
+            before = earlier[0].guard if earlier else Guard(self.function, *call.objects)
         except TooMuchState as error:
-            recorder.give_up(str(error))
-        recording = Recording(self.function, call, recorder)
+            signature.eager = str(error)
+            self._warn(signature.eager)
+            return call.made_on(self.function, call.leaves)
+        draws = before.random_states()
+        recording = Recording(self.function, call, recorder, before.values)
         result = vars(recording).pop("result")
         reason = recording.failure
         if reason is None and before.random_states() != draws:
             reason = "it draws from NumPy's or Python's generator; use tb.rand, tb.randn or tb.randint"
         if reason is None:
-            reason = self._advance(signature, call, first, recording, before)
+            reason = self._advance(signature, call, earlier, recording, before)
         if reason is not None:
             signature.eager = reason
+            signature.pending.clear()
             self._warn(reason)
         return result
 
     def _advance(
-        self, signature: _Signature, call: Call, first: Recording | None, recording: Recording, before: Guard
+        self, signature: _Signature, call: Call, earlier: list[Recording], recording: Recording, before: Guard
     ) -> str | None:
-        """Compile if this recording confirms the one before. Returns the reason to stay eager, if any."""
+        """Compile if this recording confirms an earlier one. Returns the reason to stay eager, if any."""
         try:
             recording.watch(before if before.holds() else Guard(self.function, *call.objects))
         except TooMuchState as error:
             return str(error)
+        first = next((other for other in earlier if other.found_empty == recording.found_empty), None)
+        signature.pending = [other for other in signature.pending if other is not first]
         if first is not None and first.key() == recording.key():
             recording.confirm(first)
             self._retire(signature.replays[MAX_VARIANTS - 1 :])
             signature.replays = [Replay(recording, call), *signature.replays[: MAX_VARIANTS - 1]]
         elif first is None or recording.follows_set_up(first):
-            signature.pending = recording
+            signature.pending = [recording, *signature.pending[: MAX_VARIANTS - 1]]
         else:
             return (
-                "two calls did different things. A number or array that it computes in Python changes from call "
-                "to call; keep that in a tensor, or pass it as an argument"
+                "two calls did different things. A number or array that it computes in Python changes from "
+                "call to call; keep that in a tensor, or pass it as an argument"
             )
         return None
 
@@ -300,7 +304,7 @@ def _joined(results: list[Any], tail: Any = DECLINED) -> Any:
     """The results of single steps stacked, followed by those of a native scan."""
     structure = flatten(results[0])[1]
     columns = zip(*[flatten_like(structure, result, "Each step's result") for result in results])
-    stacks = [np.stack(column) for column in columns]
+    stacks = [np.stack([x.data if isinstance(x, Value) else x for x in column]) for column in columns]
     if tail is not DECLINED:
         stacks = [
             np.concatenate(pair) for pair in zip(stacks, flatten_like(structure, tail, "Each step's result"))

@@ -8,9 +8,11 @@ import numpy as np
 
 from ..engine.storage import Storage, snapshot
 from ..engine.tensor import Tensor
+from ..engine.value import Value
 from ..ops.mode import current
 from ..ops.record import NUMBERS, Array, Box, Op
 from .program import INPUT, Step, constant, step_for
+from .scalars import Scalar, Tape, numbers_of, set_numbers
 from .staged import CALLER, Staged, plain
 
 MAX_STEPS = 200_000
@@ -27,11 +29,13 @@ class Recorder:
         self.active = True
         self.failure: str | None = None
         self.steps: list[Step] = []
+        self.tape = Tape(self)
         self.inputs: list[Step] = []
         self.state: list[Storage] = []  # the state that has an input slot, after the arguments' slots
         self.holds: dict[Storage, int | None] = {}
         self.before: dict[Storage, Any] = {}  # what each piece of state held when first touched
         self.found_empty: list[Storage] = []  # gradients that were None when read
+        self.values: tuple[Sequence[Value], list[float]] = (), []  # the Values it can reach, and their state
         self.written: dict[Storage, None] = {}
         self.handed_out: dict[Storage, Staged] = {}
         self.temporaries: dict[int, weakref.ref[Storage]] = {}
@@ -43,7 +47,7 @@ class Recorder:
 
     # Operations
 
-    def _append(self, step: Step) -> int:
+    def append(self, step: Step) -> int:
         if len(self.steps) == MAX_STEPS:
             self.give_up(f"it has more than {MAX_STEPS:,} array operations; loop with .scan instead")
         self.steps.append(step)
@@ -51,25 +55,33 @@ class Recorder:
 
     def _input(self, value: Any) -> int:
         self.inputs.append(step_for(value, INPUT, (), {"slot": len(self.inputs)}))
-        return self._append(self.inputs[-1])
+        return self.append(self.inputs[-1])
 
     def argument(self, value: Any) -> Staged:
         return Staged(self, self._input(value), value, owner=CALLER)
 
+    def stage_values(self, values: Sequence[Value], state: Tensor) -> None:
+        """Let these Values' numbers stand for the elements of `state`."""
+        self.values = values, numbers_of(values)
+        self.tape.values += values
+        set_numbers(values, self.tape.elements(state.read()))
+
     def index_of(self, value: Array) -> int:
         """The step that gives `value`. What was not staged is a constant."""
+        if type(value) is Scalar and value.recorder is self and self.active:
+            value = self.tape.staged(value)
         if type(value) is Staged and value.recorder is self:
             if value.viewed is not None and value.viewed[0].version != value.viewed[1]:
                 self.give_up("it uses a view of an array after writing to that array")
             return value.index
-        return self._append(constant(snapshot(plain(value))))
+        return self.append(constant(snapshot(plain(value))))
 
     def note(self, op: Op, args: Sequence[Array], settings: dict[str, Any], value: Any) -> Array:
         if not _is_real(value) or any(isinstance(setting, Box) for setting in settings.values()):
             self.give_up(f"{op.name} does not map real arrays to one real array")
             return value
         return Staged(
-            self, self._append(step_for(value, op, tuple(map(self.index_of, args)), settings)), value
+            self, self.append(step_for(value, op, tuple(map(self.index_of, args)), settings)), value
         )
 
     # Storage
@@ -80,7 +92,7 @@ class Recorder:
 
     def _stage_constant(self, storage: Storage) -> None:
         if self.active and _is_real(storage._value):
-            storage._value = Staged(self, self._append(constant(storage._value)), storage._value)
+            storage._value = Staged(self, self.append(constant(storage._value)), storage._value)
 
     def rebound(self, tensor: Tensor) -> None:
         if not self._is_temporary(tensor):
@@ -153,6 +165,8 @@ class Recorder:
         """Stop, and give real arrays to the temporaries that outlive the call. Returns those."""
         self.active = False
         self.handed_out.clear()
+        self.tape.finish()
+        del self.tape  # which refers back to this recorder
         survivors = [storage for known in self.temporaries.values() if (storage := known()) is not None]
         for storage in survivors:
             storage._value = plain(storage._value)
@@ -162,6 +176,7 @@ class Recorder:
     def undo(self) -> None:
         """Put back what the call wrote."""
         assert current.mode.recorder is None
+        set_numbers(*self.values)
         for storage, value in self.before.items():
             if isinstance(storage, Tensor):
                 if storage._value is not value:

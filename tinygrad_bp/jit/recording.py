@@ -8,17 +8,21 @@ import numpy as np
 from ..engine.storage import Gradient, Storage
 from ..engine.tensor import Tensor
 from ..engine.tree import flatten, unflatten
+from ..engine.value import Value
 from ..ops.mode import changed
 from ..ops.record import NUMBERS
 from .guards import Guard
 from .program import Program, frozen
 from .recorder import Recorder
+from .scalars import numbers_of
 from .signature import Call, is_staged
-from .staged import Staged, plain
+from .staged import StandIn, plain
 
 # Where state is found: a Storage, or (position among the tensor arguments, whether it is the gradient).
+# Position -1 is a vector that holds the numbers of the Values.
 Place = Any
 FIXED = (bool, int, float, str, bytes)  # results that are returned as they were recorded
+_LIVE_GRAPH = "it returns something with a live graph; call backward() inside it, or use no_grad"
 
 
 class Recording:
@@ -28,26 +32,33 @@ class Recording:
     one per entry of `filled`. Gradients are never updated in place unless they were read.
     """
 
-    def __init__(self, function: Callable[..., Any], call: Call, recorder: Recorder) -> None:
+    def __init__(
+        self, function: Callable[..., Any], call: Call, recorder: Recorder, values: list[Value]
+    ) -> None:
+        self.values = [value for value in values if value.op is None]
+        state = Tensor(numbers_of(self.values), dtype=float)
         leaves = [recorder.argument(leaf) if is_staged(leaf) else leaf for leaf in call.leaves]
         if len(recorder.inputs) != len(call.arrays):
             recorder.give_up("an argument is an array of something other than native real numbers")
-        args, kwargs = (leaves, {}) if call.structure is None else unflatten(call.structure, leaves)
         try:
             with changed(recorder=recorder):
-                result = function(*args, **kwargs)
+                if self.values:
+                    recorder.stage_values(self.values, state)
+                result = call.made_on(function, leaves)
                 outputs, self.structure = flatten(result)
-                # For each leaf of the result: Tensor, np.ndarray, np.generic, float, or (a fixed value,).
+                # For each leaf of the result: Tensor, Value, np.ndarray, np.generic, float, or (a fixed value,).
                 self.kinds: list[Any] = []
                 indices = [index for leaf in outputs if (index := self._output(leaf, recorder)) is not None]
+                if recorder.active and self.values:
+                    state.write(recorder.tape.vector(numbers_of(self.values)))
                 if recorder.active:
-                    self._bind(call, recorder, indices)
+                    self._bind(call, recorder, indices, state)
         finally:
             self.survivors = {id(storage) for storage in recorder.finish()}
         self.failure = recorder.failure
         self.tensors = dict(enumerate(call.tensors))
         self.retried = False
-        staged = any(type(leaf) is Staged for leaf in outputs)
+        staged = any(isinstance(leaf, StandIn) for leaf in outputs)
         self.result = unflatten(self.structure, map(plain, outputs)) if staged else result
 
     def _output(self, leaf: Any, recorder: Recorder) -> int | None:
@@ -56,11 +67,14 @@ class Recording:
             return None
         if isinstance(leaf, Tensor):
             if leaf.differentiated:
-                recorder.give_up(
-                    "it returns a tensor with a live graph; call backward() inside it, or use no_grad"
-                )
+                recorder.give_up(_LIVE_GRAPH)
             self.kinds.append(Tensor)
             return recorder.index_of(leaf.read())
+        if isinstance(leaf, Value):
+            if leaf.op is not None and leaf not in recorder.tape.differentiated:
+                recorder.give_up(_LIVE_GRAPH)
+            self.kinds.append(Value)
+            return recorder.index_of(leaf.data)
         value = plain(leaf)
         if type(value) not in NUMBERS and not is_staged(value):
             recorder.give_up(f"it returns a {type(value).__name__}, not arrays, tensors or numbers")
@@ -70,8 +84,8 @@ class Recording:
         )
         return recorder.index_of(leaf)
 
-    def _bind(self, call: Call, recorder: Recorder, outputs: list[int]) -> None:
-        by_position: dict[Storage | None, Place] = {}
+    def _bind(self, call: Call, recorder: Recorder, outputs: list[int], values: Tensor) -> None:
+        by_position: dict[Storage | None, Place] = {values: (-1, False)}
         for position, tensor in enumerate(call.tensors):
             by_position[tensor], by_position[tensor.gradient] = (position, False), (position, True)
         place = lambda storage: by_position.get(storage, storage)
@@ -101,7 +115,9 @@ class Recording:
         ]
         self.captured = [s for s in recorder.before if isinstance(s, Tensor) and s not in by_position]
         stacked = [*range(first), *range(len(recorder.inputs), len(recorder.inputs) + results)]
-        stacked += [slot for storage, slot in slots.items() if storage in by_position]
+        stacked += [
+            slot for storage, slot in slots.items() if storage in by_position and storage is not values
+        ]
         self.program = Program(recorder.steps, recorder.inputs, outputs, updates, frozenset(stacked))
 
     def watch(self, guard: Guard) -> None:

@@ -10,10 +10,12 @@ import numpy as np
 from ..engine.storage import Storage
 from ..engine.tensor import Tensor, make
 from ..engine.tree import unflatten
+from ..engine.value import Value
 from ..ops.mode import TENSOR_LEVEL
 from .backend import build
 from .program import standard
 from .recording import Place, Recording
+from .scalars import numbers_of, set_numbers
 from .signature import Call
 from .simplify import simplify
 
@@ -34,6 +36,7 @@ class _Storages:
 
         self.state, self.filled = find(recording.state), find(recording.filled)
         self.cleared, self.found_empty = find(recording.cleared), find(recording.found_empty)
+        self.tensors = tensors
         self.accumulated = find(recording.accumulated)
         self.updated: list[Storage] = [self.state[slot - first_slot] for slot in recording.program.updates]
         self.unshared = 2 * len(self.updated)  # the sum of reference counts when nobody else holds a buffer
@@ -46,7 +49,9 @@ class Replay:
         self.program = recording.program = simplify(recording.program)
         self.executable = build(self.program)
         self.first_slot = len(call.arrays)
-        self.storages = None if call.tensors else _Storages(recording, self.first_slot, [])
+        self.storages = (
+            None if call.tensors or recording.values else _Storages(recording, self.first_slot, [])
+        )
         self.outputs = [
             (step.shape, standard(step.dtype))
             for step in map(self.program.steps.__getitem__, self.program.outputs)
@@ -99,7 +104,8 @@ class Replay:
         return self._results(outputs, count)
 
     def _find(self, call: Call) -> _Storages | None:
-        storages = _Storages(self.recording, self.first_slot, call.tensors)
+        values = make(np.array(numbers_of(self.recording.values), float), None, TENSOR_LEVEL)
+        storages = _Storages(self.recording, self.first_slot, [*call.tensors, values])
         touched = storages.state + storages.filled + storages.found_empty + storages.cleared
         places = (
             self.recording.state + self.recording.filled + self.recording.found_empty + self.recording.cleared
@@ -141,6 +147,8 @@ class Replay:
         for gradient, array in zip(storages.filled, outputs[self.results :]):
             gradient._value = array
             gradient._lent = False
+        if self.recording.values:
+            set_numbers(self.recording.values, storages.tensors[-1]._value.tolist())
         for gradient in storages.cleared:
             gradient._value = None
             gradient._lent = False
@@ -153,6 +161,8 @@ class Replay:
                 leaves.append(kind[0] if count is None else np.array([kind[0]] * count))
             elif kind is Tensor:
                 leaves.append(make(next(arrays), None, TENSOR_LEVEL))
+            elif kind is Value and count is None:
+                leaves.append(Value(next(arrays)).finished())
             elif count is not None or kind is np.ndarray:
                 leaves.append(next(arrays))
             else:

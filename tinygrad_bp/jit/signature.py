@@ -1,12 +1,12 @@
 """Splits a call's arguments into what a program is specialised to and what it reads on each call."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..engine.tensor import Tensor
-from ..engine.tree import Structure, flatten
+from ..engine.tree import Structure, flatten, unflatten
 from .program import frozen
 
 _BY_VALUE = (bool, int, str, bytes, np.dtype, slice, range)
@@ -19,6 +19,11 @@ class Call(NamedTuple):
     arrays: Any  # ndarrays, NumPy scalars and floats: staged, and read on each call
     tensors: Any  # their data and gradients are state, found by position
     objects: Any  # anything else is matched by identity, and guarded
+
+    def made_on(self, function: Callable[..., Any], leaves: Any) -> Any:
+        """Call `function` with these in place of the leaves."""
+        args, kwargs = (leaves, {}) if self.structure is None else unflatten(self.structure, leaves)
+        return function(*args, **kwargs)
 
 
 def is_staged(leaf: Any) -> bool:

@@ -24,14 +24,38 @@ def _in_place(pure: Callable[..., Array], mutating: Callable[..., Any]) -> Any:
     return method
 
 
-class Staged(ArrayLike):
+class StandIn(Box):
+    """What the recorder puts in place of a real `value`."""
+
+    __slots__ = ("recorder", "value")
+    recorder: Any
+    value: Any
+
+    def concrete(self, purpose: str) -> Any:
+        self.recorder.give_up(f"it needs a value in Python, for {purpose}")
+        return self.value
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.concrete("round()"), digits)
+
+    def __reduce__(self) -> Any:
+        return self.concrete("pickling").__reduce_ex__(2)
+
+    def __repr__(self) -> str:
+        return repr(self.concrete("printing"))
+
+    def __str__(self) -> str:
+        return str(self.concrete("printing"))
+
+
+class Staged(StandIn, ArrayLike):
     """The array or number `value`, which step `index` of the recording computes.
 
     Whatever cannot be recorded is still done, on `value`, and the recorder gives up: so falling back to
     eager needs no rollback.
     """
 
-    __slots__ = ("recorder", "index", "value", "viewed", "version", "owner")
+    __slots__ = ("index", "viewed", "version", "owner")
     level = STAGED_LEVEL
 
     def __init__(self, recorder: Any, index: int, value: Any, owner: Any = None) -> None:
@@ -66,10 +90,6 @@ class Staged(ArrayLike):
                     result.viewed = arg.viewed or (arg, arg.version)
         return result
 
-    def concrete(self, purpose: str) -> Any:
-        self.recorder.give_up(f"it needs a value in Python, for {purpose}")
-        return self.value
-
     def snapshot(self) -> Array:
         if not self.recorder.active:
             return snapshot(self.value)
@@ -87,7 +107,7 @@ class Staged(ArrayLike):
         recorder = self.recorder
         if self.owner is CALLER or self.viewed is not None:
             recorder.give_up("it writes in place to an argument or to a view of an array")
-        if any(isinstance(operand, Box) and type(operand) is not Staged for operand in operands):
+        if any(isinstance(operand, Box) and not isinstance(operand, StandIn) for operand in operands):
             recorder.give_up("it writes a tensor into a plain array")
         new = new_value(self.snapshot()) if recorder.active else None
         mutate()
@@ -116,9 +136,6 @@ class Staged(ArrayLike):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.concrete("conversion to an ndarray"), dtype=dtype, copy=copy)
 
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.concrete("round()"), digits)
-
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(self.value, name):
             raise AttributeError(f"{type(self.value).__name__!r} object has no attribute {name!r}")
@@ -129,21 +146,12 @@ class Staged(ArrayLike):
 
     __copy__ = __deepcopy__
 
-    def __reduce__(self) -> Any:
-        return self.concrete("pickling").__reduce_ex__(2)
-
-    def __repr__(self) -> str:
-        return repr(self.concrete("printing"))
-
-    def __str__(self) -> str:
-        return str(self.concrete("printing"))
-
 
 CALLER = object()
 
 
 def plain(x: Any) -> Any:
-    return x.value if type(x) is Staged else x
+    return x.value if isinstance(x, StandIn) else x
 
 
 def _is_view_of(view: np.ndarray, array: Any) -> bool:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-# Staged arrays sit below everything, so the compiler sees plain arithmetic. Each transform takes a fresh
+# The compiler's stand-ins sit below everything, so it sees plain arithmetic. Each transform takes a fresh
 # level above TENSOR_LEVEL.
-STAGED_LEVEL, VALUE_LEVEL, TENSOR_LEVEL = -2, -1, 0
+STAGED_LEVEL, TAPED_LEVEL, VALUE_LEVEL, TENSOR_LEVEL = -3, -2, -1, 0
 levels = itertools.count(TENSOR_LEVEL + 1)
 
 

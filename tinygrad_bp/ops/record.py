@@ -57,7 +57,7 @@ class Op:
     scalar   the kernel for Python numbers, where one is faster than NumPy's.
     joint    one rule that returns every argument's gradient, in place of `rules`.
     pooled   the summed gradient of many uses of one first argument, from a list of (g, inputs, settings).
-    batch    `batch(args, batched, **settings)` for vmap; the batch axis is first, in and out.
+    batch    `batch(args, batched, **settings)` for vmap; batch axes come first.
     fused    the kernel is itself written in operations, so the compiler and vmap can look inside it.
     view     the kernel only changes shape and strides.
     saves    False if the rules read neither the output nor the first input, and both may be large.

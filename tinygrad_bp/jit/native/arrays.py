@@ -5,13 +5,11 @@ are part of NumPy's stable ABI, and they are tried on a known array before anyth
 """
 
 import ctypes
-import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..program import Program, standard
-from .machine import MachineCode, host
 
 _WORD = 8
 _TYPE = object.__basicsize__ - _WORD
@@ -21,8 +19,8 @@ _WRITABLE = _READABLE | 0x0004 | 0x0400  # and owning its data, and writeable
 
 # The table is the number of slots, then for each: its dtype, flags, rank, and that many sizes. A rank of -1
 # leaves the shape unchecked, for an array that the caller has just made or matched.
-_ENTER = f"""
-define i1 @enter(ptr %slots, ptr %table, ptr %addresses) nounwind {{
+ENTER = f"""
+define internal i1 @enter(ptr %slots, ptr %table, ptr %addresses) nounwind noinline optnone {{
 entry:
   %count = load i64, ptr %table
   %items = getelementptr i8, ptr %slots, i64 {tuple.__basicsize__}
@@ -106,11 +104,6 @@ def layout_is_known() -> bool:
         and [ctypes.c_int.from_address(id(array) + field).value for field in (_RANK, _FLAGS)]
         == [2, array.flags.num]
     )
-
-
-@functools.cache
-def enter() -> MachineCode:
-    return MachineCode(_ENTER, host(), optimise=False)
 
 
 def slot_table(program: Program) -> np.ndarray:

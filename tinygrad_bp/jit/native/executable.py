@@ -1,6 +1,7 @@
 """A program as machine code, with the arena for its temporaries."""
 
 import ctypes
+import math
 import weakref
 from typing import Any
 
@@ -11,9 +12,13 @@ from ..program import CONSTANT, INPUT, Program
 from . import arrays, threads
 from .machine import compiled, host
 from .memory import ALIGNMENT, arena_size, write_to_slots
-from .module import is_tiny, module_text
-from .schedule import OnNumPy, Schedule
+from .module import ModuleWriter, is_tiny
+from .fusion import OnNumPy
+from .schedule import Schedule
 from .views import View
+
+# After about this much work the draft is compiled again in full. The results are the same, bit for bit.
+_DRAFT_CYCLES = 1.5e9
 
 _WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
 _OnNumPy = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)
@@ -32,13 +37,8 @@ class Executable:
         kernels = [launch.kernel for launch in self.launches]
         self.on_numpy = [kernel.step.op.name for kernel in kernels if isinstance(kernel, OnNumPy)]
         self.parallel = any(not isinstance(kernel, OnNumPy) and kernel.parts > 1 for kernel in kernels)
-        enter, share = (
-            arrays.enter().address("enter"),
-            threads.runtime().address("share") if self.parallel else 0,
-        )
-        text = module_text(program, self.launches, schedule.status.buffer, machine, enter, share)
-        self.code = compiled(text, machine, is_tiny(self.launches))
-        self.function = _Run(self.code.address("run"))
+        self._compile(draft=True)
+        self.steps_in_draft = _DRAFT_CYCLES / (1 + sum(launch.cycles + 20 for launch in self.launches))
         self.table = arrays.slot_table(program)
         this = weakref.proxy(self)
         self.callback = _OnNumPy(lambda number, row: this._run_on_numpy(number, row))
@@ -50,6 +50,11 @@ class Executable:
         self.done = 0
         self.error: BaseException | None = None
         self.current: Any = None  # the slots of the running call, and whether it is a scan
+
+    def _compile(self, draft: bool) -> None:
+        text = ModuleWriter(self.program, self.launches, self.machine, draft).text
+        self.code = compiled(text, self.machine, is_tiny(self.launches))
+        self.function = _Run(self.code.address("run"))
 
     def _make_arena(self, size: int) -> None:
         memory = np.empty(size + ALIGNMENT, np.uint8)
@@ -66,6 +71,10 @@ class Executable:
         """Do steps `begin` to `end` of a scan, or one call if `end` is 0. False if a slot does not fit."""
         table, arena, callback = self.fixed
         stop = end or 1
+        self.steps_in_draft -= stop - begin
+        if self.steps_in_draft < 0:
+            self.steps_in_draft = math.inf
+            self._compile(draft=False)
         if self.on_numpy:
             self.current = slots, end
         if self.parallel:

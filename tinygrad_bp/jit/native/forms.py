@@ -9,9 +9,9 @@ import numpy as np
 
 from ..program import CONSTANT, Step
 from . import elementary
-from .ir import BOOL, INT64, Vector
+from .ir import BOOL, INT64, Vector, element
 
-_LIBRARY_LIMIT = 1024  # elements; past it, NumPy's vector pow beats a C library call per lane
+_LIBRARY_LIMIT = 400  # elements; past it, NumPy's vector loops make up for the return to Python
 
 
 def _maximum(x: Vector, y: Vector) -> Vector:
@@ -28,6 +28,27 @@ def _sign(x: Vector) -> Vector:
 
 def _shift(shift: Callable[[Vector, Vector], Vector]) -> Callable[[Vector, Vector], Vector]:
     return lambda x, count: count.compare("lt", 8 * x.dtype.itemsize).select(shift(x, count), 0)
+
+
+def _accumulate_reached(total: Vector, g: Vector, gradient: Vector) -> Vector:
+    return g.view(INT64).compare("eq", -(2**63)).select(total, total + (gradient + 0.0))  # the bits of -0.0
+
+
+def _from_library(name: str) -> Callable[..., Vector]:
+    """The C library's function, called for each lane."""
+
+    def form(*operands: Vector) -> Vector:
+        result, kind = operands[0], element(operands[0].dtype)
+        function = f"{kind} @{name}{'f' * (kind == 'float')}"
+        result.function.declare(f"{function}({', '.join([kind] * len(operands))})")
+        for lane in range(result.lanes):
+            value = result.function.emit(
+                f"call {function}({', '.join([f'{kind} {x.lane(lane)}' for x in operands])})"
+            )
+            result = result.new(f"insertelement {result}, {kind} {value}, i32 {lane}")
+        return result
+
+    return form
 
 
 def _comparison(relation: str) -> Callable[[Vector, Vector], Vector]:
@@ -52,6 +73,12 @@ _RELATIONS = {
 }
 _TRANSCENDENTAL = ("exp", "expm1", "log", "log1p", "tanh", "sech_squared", "sigmoid", "sin", "cos")
 
+LIBRARY = {
+    **{name: name for name in ("tan", "sinh", "cosh", "cbrt", "exp2", "log2", "log10", "hypot", "fmod")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "power": "pow",
+}
+
 # name: (the kinds of dtype it computes in, its form, its rough cost in cycles per vector)
 FORMS: dict[str, tuple[str, Callable[..., Vector], float]] = {
     "add": ("fiu", operator.add, 0.5),
@@ -63,7 +90,16 @@ FORMS: dict[str, tuple[str, Callable[..., Vector], float]] = {
     "sign": ("fi", _sign, 2),
     "sqrt": ("f", lambda x: x.call("sqrt"), 9),
     "floor": ("f", lambda x: x.call("floor"), 1),
-    "power": ("f", lambda x, y: x.call("pow", y), 300),
+    "ceil": ("f", lambda x: x.call("ceil"), 1),
+    "trunc": ("f", lambda x: x.call("trunc"), 1),
+    "rint": ("f", lambda x: x.call("rint"), 1),
+    "copysign": ("f", lambda x, y: x.call("copysign", y), 1),
+    "reciprocal": ("f", lambda x: 1 / x, 5),
+    "fmax": ("fiub", lambda x, y: (x.compare("ge", y) | y.compare("ne", y)).select(x, y), 1),
+    "fmin": ("fiub", lambda x, y: (x.compare("le", y) | y.compare("ne", y)).select(x, y), 1),
+    "logical_xor": ("b", operator.xor, 0.5),
+    "accumulate_reached": ("f", _accumulate_reached, 2),
+    **{name: ("f", _from_library(in_c), 20) for name, in_c in LIBRARY.items()},
     "relu": ("fiu", lambda x: x.compare("le", 0).select(0, x), 1),
     "maximum": ("fiub", _maximum, 1),
     "minimum": ("fiub", _minimum, 1),
@@ -133,7 +169,7 @@ def operand_dtypes(step: Step, args: Sequence[Step]) -> tuple[np.dtype, ...] | N
         dtype = args[0].dtype
     elif name == "cast" and dtype == np.uint64 and args[0].dtype.kind == "f":
         return None
-    elif name == "power" and step.size > _LIBRARY_LIMIT and small_exponent(step, args) is None:
+    elif name in LIBRARY and step.size > _LIBRARY_LIMIT and small_exponent(step, args) is None:
         return None
     if dtype.kind not in FORMS[name][0]:
         return None

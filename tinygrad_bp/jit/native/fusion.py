@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...ops.record import Shape
-from .forms import FORMS
+from ..program import Step
+from .forms import FORMS, LIBRARY
 from .ir import SHUFFLED_STRIDE
 from .loops import Instruction, Loop, Store
 from .machine import Machine
@@ -15,12 +16,19 @@ from .tiling import PARALLEL_CYCLES
 from .views import Axis, Order, View, ceil_div, dense_strides, merged
 
 
+class OnNumPy(NamedTuple):
+    """A step with no native form, whose NumPy kernel runs between native ones."""
+
+    step: Step
+    operands: tuple[Step, ...]
+
+
 class Launch(NamedTuple):
-    """A kernel and the views that its pointers start at. `written` are the positions of those it writes."""
+    """A kernel and the views that its pointers start at."""
 
     kernel: Any
     views: list[View]
-    written: tuple[int, ...]
+    cycles: float  # a rough count
     may_fail: bool = False
 
 
@@ -103,7 +111,12 @@ class Group:
         axes = self._axes(self.order, self.views)
         vector = axes[-1]
         lanes, work = machine.lanes(self._widest_dtype()), self.work() + len(self.views) / 2
-        if any(vector.strides[index] for index in self.indices):
+        collides = any(store.how == "add" and not vector.strides[store.pointer] for store in self.stores)
+        if (
+            collides
+            or any(step.name in LIBRARY for step in self.instructions)
+            or any(vector.strides[index] for index in self.indices)
+        ):
             lanes = 1
         elif self.reduced and work < 8 and vector.size >= (16 if vector.reduced else 4) * lanes:
             lanes *= 4  # four running totals hide the latency of adding
@@ -114,10 +127,9 @@ class Group:
         )
         dtypes = tuple([view.buffer.dtype for view in self.views])
         loop = Loop(dtypes, tuple(axes), lanes, tuple(self.instructions), tuple(self.stores), 1)
-        if cycles >= PARALLEL_CYCLES / 4 and not loop.is_transposition():
+        if cycles >= PARALLEL_CYCLES / 2 and not loop.is_transposition():
             loop = loop._replace(parts=max(1, min(machine.threads, self._independent_trips(axes, lanes))))
-        written = [store.pointer for store in self.stores]
-        return Launch(loop, self.views, tuple(written), may_fail=self.status is not None)
+        return Launch(loop, self.views, cycles, may_fail=self.status is not None)
 
     def _independent_trips(self, axes: list[Axis], lanes: int) -> int:
         """The length of the outermost kept loop, if no two of its steps write to the same element."""

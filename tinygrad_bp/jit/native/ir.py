@@ -93,7 +93,12 @@ class Vector:
 
     def times_plus(self, factor: Any, addend: Any) -> "Vector":
         """self * factor + addend, rounded once where the CPU can."""
-        return self.call("fmuladd", factor, addend)
+        machine = self.function.machine
+        return (
+            self.call("fma", factor, addend)
+            if machine.has("fma") or machine.has("neon")
+            else self * factor + addend
+        )
 
     def to(self, dtype: np.dtype) -> "Vector":
         """Convert as NumPy's astype does."""

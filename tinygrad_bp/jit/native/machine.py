@@ -54,7 +54,7 @@ class MachineCode:
         generator = target.create_target_machine(machine.cpu, machine.features, opt=2, jit=True)
         module.triple, module.data_layout = target.triple, str(generator.target_data)
         if optimise:
-            _inline_and_forward(module, generator)
+            _forward_stores(module, generator)
         self.engine = llvm.create_mcjit_compiler(module, generator)
         self.engine.finalize_object()
         self.context = context
@@ -67,12 +67,10 @@ class MachineCode:
             self.engine.close()  # before its context
 
 
-def _inline_and_forward(module: Any, generator: Any) -> None:
+def _forward_stores(module: Any, generator: Any) -> None:
     """Keep a tiny program's temporaries in registers. Larger programs gain nothing from LLVM's middle end."""
     builder = llvm.create_pass_builder(generator, llvm.create_pipeline_tuning_options(speed_level=1))
     passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_global_dead_code_eliminate_pass()
     passes.add_sroa_pass()
     passes.add_instruction_combine_pass()
     passes.run(module, builder)

@@ -66,7 +66,7 @@ def arena_size(launches: list[Launch], status: Buffer) -> int:
     rounded = lambda buffer: ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
     size = 0
     placed = {}
-    for buffer in [status, *[buffer for buffer in last_use if buffer.contents is not None]]:
+    for buffer in dict.fromkeys([status, *[buffer for buffer in last_use if buffer.contents is not None]]):
         buffer.offset, placed[buffer] = size, 0
         size += rounded(buffer)
     free: list[tuple[int, int]] = []  # (bytes, offset), in order

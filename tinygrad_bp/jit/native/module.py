@@ -1,4 +1,4 @@
-"""Writes the LLVM module for a list of launches: each distinct kernel once, and `run`, which calls them.
+"""Writes the LLVM module for a list of launches: the kernels, and `run`, which does them in order.
 
     i64 run(slots, table, arena, begin, end, on_numpy, pool)
 
@@ -6,128 +6,139 @@ does steps `begin` to `end` and returns the first that it did not finish, or -1 
 """
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ..program import Program
-from .fusion import Launch
+from . import threads
+from .arrays import ENTER
+from .fusion import Launch, OnNumPy
 from .ir import Function, Pointer
 from .machine import Machine
-from .schedule import OnNumPy
 from .views import Buffer, View
 
 _TINY_BYTES, _TINY_LAUNCHES = 64, 48
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_HEAVY_CYCLES = 20_000  # a kernel this long is worth optimising even in a draft
+_ATTRIBUTES = 'nounwind noinline "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_RUN = "i64 @run(ptr %slots, ptr %table, ptr %arena, i64 %begin, i64 %end, ptr %on_numpy, ptr %pool)"
 
 
 def is_tiny(launches: Sequence[Launch]) -> bool:
     """Whether every array fits in a register, so that calls and memory would be most of the cost."""
-    small = lambda launch: (
+    return len(launches) <= _TINY_LAUNCHES and all(
         not isinstance(launch.kernel, OnNumPy) and all(v.buffer.nbytes <= _TINY_BYTES for v in launch.views)
+        for launch in launches
     )
-    return len(launches) <= _TINY_LAUNCHES and all(map(small, launches))
 
 
-@functools.lru_cache(maxsize=2048)
-def _kernel_text(kernel: Any, machine: Machine) -> tuple[str, str, tuple[str, ...]]:
-    """A kernel's parameters, body and declarations."""
+def _definition(head: str, lines: Sequence[str], draft: bool) -> str:
+    return "\n".join([f"define {head} {_ATTRIBUTES} {'optnone' * draft} {{", *lines, "}"])
+
+
+@functools.lru_cache(maxsize=512)
+def _body(kernel: Any, machine: Machine) -> Function:
     f = Function(machine)
-    pointers = [Pointer(f"%p{at}", dtype) for at, dtype in enumerate(kernel.dtypes)]
-    kernel.emit(f, pointers)
-    parameters = [f"ptr {pointer.name}" for pointer in pointers] + ["i64 %part"] * (kernel.parts > 1)
-    return ", ".join(parameters), "\n".join([*f.lines, "ret void"]), tuple(f.declarations)
+    kernel.emit(f, [Pointer(f"%p{at}", dtype) for at, dtype in enumerate(kernel.dtypes)])
+    f.do("ret void")
+    return f
 
 
-def _unpacker(name: str, count: int) -> str:
-    """A kernel's entry point for other threads, which get its pointers in an array."""
-    lines = [f"define internal void @{name}.packed(ptr %all, i64 %part) nounwind {{"]
-    for at in range(count):
-        lines += [f"%at{at} = getelementptr ptr, ptr %all, i64 {at}", f"%p{at} = load ptr, ptr %at{at}"]
-    arguments = "".join([f"ptr %p{at}, " for at in range(count)])
-    return "\n".join([*lines, f"call void @{name}({arguments}i64 %part)", "ret void", "}"])
+def _kernel_definition(name: str, kernel: Any, body: Function, draft: bool) -> str:
+    pointers = range(len(kernel.dtypes))
+    if kernel.parts == 1:
+        return _definition(
+            f"internal void @{name}({', '.join([f'ptr %p{at}' for at in pointers])})", body.lines, draft
+        )
+    # Other threads get the pointers in an array.
+    unpack = [
+        f"%at{at} = getelementptr ptr, ptr %all, i64 {at}\n%p{at} = load ptr, ptr %at{at}" for at in pointers
+    ]
+    return _definition(
+        f"internal void @{name}(ptr %all, i64 %part)", [body.lines[0], *unpack, *body.lines[1:]], draft
+    )
 
 
-def module_text(
-    program: Program, launches: Sequence[Launch], status: Buffer, machine: Machine, enter: int, share: int
-) -> str:
-    """`enter` and `share` are the addresses of the runtime's functions of those names."""
-    tiny = is_tiny(launches)
-    f = Function(machine)
-    names: dict[Any, str] = {}
-    definitions = []
-    for launch in launches:
-        kernel = launch.kernel
-        if not isinstance(kernel, OnNumPy) and kernel not in names:
-            name = names[kernel] = f"kernel{len(names)}"
-            parameters, body, declarations = _kernel_text(kernel, machine)
-            f.declarations.update(dict.fromkeys(declarations))
-            inline = "alwaysinline" if tiny else "noinline"
-            definitions.append(
-                f"define internal void @{name}({parameters}) {inline} {_ATTRIBUTES} {{\n{body}\n}}"
-            )
-            if kernel.parts > 1:
-                definitions.append(_unpacker(name, len(kernel.dtypes)))
+class ModuleWriter:
+    """A `draft` skips most of LLVM's optimisation: it compiles in 60% of the time and runs about 15% slower."""
 
-    slots = [*program.inputs, *[program.steps[index] for index in program.outputs]]
-    addresses = f.emit(f"alloca ptr, i64 {len(slots) + 1}")
-    packed = f.emit(f"alloca ptr, i64 {max([len(launch.views) for launch in launches], default=1)}")
-    in_registers = {}
-    if tiny:
-        for buffer in dict.fromkeys([view.buffer for launch in launches for view in launch.views]):
-            if buffer.slot is None and buffer.contents is None and buffer is not status:
-                in_registers[buffer] = f.emit(f"alloca [{buffer.nbytes} x i8], align 64")
-    fits = f.emit(f"call i1 inttoptr (i64 {enter} to ptr)(ptr %slots, ptr %table, ptr {addresses})")
-    f.do(f"br i1 {fits}, label %fits, label %refuse\nrefuse:\nret i64 -1")
-    f.start("fits")
-    f.do("store i64 0, ptr %arena")
-
-    def step(row: Any, _: Any) -> None:
-        def address(view: View) -> str:
-            buffer = view.buffer
-            offset = view.offset * buffer.dtype.itemsize
-            if buffer.slot is None:
-                base, offset = (
-                    (in_registers[buffer], offset)
-                    if buffer in in_registers
-                    else ("%arena", offset + buffer.offset)
+    def __init__(self, program: Program, launches: Sequence[Launch], machine: Machine, draft: bool) -> None:
+        self.program, self.launches = program, launches
+        self.f = f = Function(machine)
+        self.definitions = [ENTER]
+        tiny = is_tiny(launches)
+        native = [launch for launch in launches if not isinstance(launch.kernel, OnNumPy)]
+        uses = Counter(launch.kernel for launch in native)
+        self.names: dict[Any, str] = {}  # of the kernels that are functions; the rest are written in line
+        for launch in native:
+            kernel, heavy = launch.kernel, launch.cycles > _HEAVY_CYCLES
+            if (
+                kernel not in self.names
+                and not tiny
+                and (uses[kernel] > 1 or heavy or kernel.parts > 1 or not draft)
+            ):
+                self.names[kernel] = f"kernel{len(self.names)}"
+                body = _body(kernel, machine)
+                f.declarations |= body.declarations
+                self.definitions.append(
+                    _kernel_definition(self.names[kernel], kernel, body, draft and not heavy)
                 )
-            else:
-                base = f.emit(
-                    f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr {addresses}, i64 {buffer.slot}')}"
-                )
-                if buffer.slot in program.stacked:
-                    base = f.moved(Pointer(base, buffer.dtype), row, buffer.size).name
-            return f.emit(f"getelementptr i8, ptr {base}, i64 {offset}") if offset else base
 
-        for number, launch in enumerate(launches):
+        self.addresses = f.emit(f"alloca ptr, i64 {len(program.inputs) + len(program.outputs) + 1}")
+        self.packed = f.emit(f"alloca ptr, i64 {max([len(launch.views) for launch in launches], default=1)}")
+        self.in_registers: dict[Buffer, str] = {}
+        for buffer in dict.fromkeys([view.buffer for launch in launches for view in launch.views if tiny]):
+            if buffer.slot is None and buffer.contents is None:
+                self.in_registers[buffer] = f.emit(f"alloca [{buffer.nbytes} x i8], align 64")
+        fits = f.emit(f"call i1 @enter(ptr %slots, ptr %table, ptr {self.addresses})")
+        self._return_if(f.emit(f"xor i1 {fits}, true"), "-1")
+        f.do("store i64 0, ptr %arena")  # the status, which a failed index check sets
+        f.loop("%begin", "%end", self._step)
+        f.do("ret i64 %end")
+        self.text = "\n".join(
+            [*f.declarations, *self.definitions, _definition(_RUN, f.lines, draft and not tiny)]
+        )
+
+    def _step(self, row: str, _: Any) -> None:
+        f = self.f
+        for number, launch in enumerate(self.launches):
             kernel = launch.kernel
             if isinstance(kernel, OnNumPy):
                 failed = f.emit(f"call i64 %on_numpy(i64 {number}, i64 {row})")
+                self._return_if(f.emit(f"icmp ne i64 {failed}, 0"), row)
+                continue
+            pointers = [self._pointer(view, row) for view in launch.views]
+            if kernel not in self.names:
+                kernel.emit(f, pointers)
+            elif kernel.parts == 1:
+                f.do(f"call void @{self.names[kernel]}({', '.join([f'ptr {p.name}' for p in pointers])})")
             else:
-                pointers = [address(view) for view in launch.views]
-                if kernel.parts == 1:
+                for at, pointer in enumerate(pointers):
                     f.do(
-                        f"call void @{names[kernel]}({', '.join([f'ptr {pointer}' for pointer in pointers])})"
+                        f"store ptr {pointer.name}, ptr {f.emit(f'getelementptr ptr, ptr {self.packed}, i64 {at}')}"
                     )
-                else:
-                    for at, pointer in enumerate(pointers):
-                        f.do(
-                            f"store ptr {pointer}, ptr {f.emit(f'getelementptr ptr, ptr {packed}, i64 {at}')}"
-                        )
-                    job = f"ptr @{names[kernel]}.packed, ptr {packed}, i64 {kernel.parts}"
-                    f.do(f"call void inttoptr (i64 {share} to ptr)(ptr %pool, {job})")
-                if not launch.may_fail:
-                    continue
-                failed = f.emit("load i64, ptr %arena")
-            stop, go_on = f.label(), f.label()
-            f.do(
-                f"br i1 {f.emit(f'icmp ne i64 {failed}, 0')}, label %{stop}, label %{go_on}\n{stop}:\nret i64 {row}"
-            )
-            f.start(go_on)
+                share = f"inttoptr (i64 {threads.runtime().address('share')} to ptr)"
+                f.do(
+                    f"call void {share}(ptr %pool, ptr @{self.names[kernel]}, ptr {self.packed}, i64 {kernel.parts})"
+                )
+            if launch.may_fail:
+                self._return_if(f.emit(f"icmp ne i64 {f.emit('load i64, ptr %arena')}, 0"), row)
 
-    f.loop("%begin", "%end", step)
-    f.do("ret i64 %end")
-    head = (
-        "define i64 @run(ptr %slots, ptr %table, ptr %arena, i64 %begin, i64 %end, ptr %on_numpy, ptr %pool)"
-    )
-    return "\n".join([*f.declarations, *definitions, f"{head} {_ATTRIBUTES} {{", *f.lines, "}"])
+    def _pointer(self, view: View, row: str) -> Pointer:
+        f, buffer = self.f, view.buffer
+        if buffer in self.in_registers:
+            return f.moved(Pointer(self.in_registers[buffer], buffer.dtype), view.offset)
+        if buffer.slot is None:
+            return f.moved(
+                Pointer("%arena", buffer.dtype), buffer.offset // buffer.dtype.itemsize + view.offset
+            )
+        base = f.emit(
+            f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr {self.addresses}, i64 {buffer.slot}')}"
+        )
+        start = f.moved(Pointer(base, buffer.dtype), row, buffer.size * (buffer.slot in self.program.stacked))
+        return f.moved(start, view.offset)
+
+    def _return_if(self, condition: str, result: str) -> None:
+        stop, go_on = self.f.label(), self.f.label()
+        self.f.do(f"br i1 {condition}, label %{stop}, label %{go_on}\n{stop}:\nret i64 {result}")
+        self.f.start(go_on)

@@ -61,8 +61,8 @@ def nest(
     return sweep(f, axes[0], pointers, inner, carried, parts=parts)
 
 
-def advanced(f: Function, pointers: Sequence[Pointer], axis: Axis, steps: int) -> list[Pointer]:
-    return [f.moved(pointer, steps * stride) for pointer, stride in zip(pointers, axis.strides)]
+def advanced(f: Function, pointers: Sequence[Pointer], axis: Axis, steps: int | str) -> list[Pointer]:
+    return [f.moved(pointer, steps, stride) for pointer, stride in zip(pointers, axis.strides)]
 
 
 def copy(f: Function, axes: Sequence[Axis], source: Pointer, target: Pointer) -> None:

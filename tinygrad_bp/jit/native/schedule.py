@@ -7,7 +7,7 @@ each temporary gets the layout that suits the kernel that makes it.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,23 +17,17 @@ from ...ops.products import contract, matmul_op
 from ...ops.record import OPERATIONS, Shape
 from ...ops.shapes import reshape_op, transpose_op, windows
 from ..program import CONSTANT, INPUT, Program, Step
+from ..scalars import TAPE
 from .forms import REDUCTIONS, operand_dtypes, small_exponent
-from .fusion import Group, Launch
+from .fusion import Group, Launch, OnNumPy
 from .ir import INT64, SHUFFLED_STRIDE
 from .loops import Instruction, Store
 from .machine import Machine
-from .products import OUT, PANEL
+from .tape import TapeLoop
 from .tiling import Contraction, best_tiling
 from .views import Axis, Order, View, dense_strides, new_view, viewed
 
 _MAX_FUSED = 64  # operations and loads in one loop; more would spill registers and hold memory too long
-
-
-class OnNumPy(NamedTuple):
-    """A step with no native form, whose NumPy kernel runs between native ones."""
-
-    step: Step
-    operands: tuple[Step, ...]
 
 
 class Schedule:
@@ -42,9 +36,12 @@ class Schedule:
     def __init__(self, program: Program, machine: Machine) -> None:
         self.steps, self.machine = program.steps, machine
         self.status = new_view((), INT64)  # set by a failed index check
+        self.status.buffer.contents = np.zeros((), INT64)
         self.queue: list[Group | Launch] = []
         self.views: dict[int, View] = {}
-        self.waiting: dict[int, int] = {}  # for each waiting step, the size of its expression
+        self.waiting: dict[
+            int, frozenset[int]
+        ] = {}  # for each, the steps that its loop would compute or load
         self.group_of: dict[int, Group] = {}
         self.relaid: dict[tuple[View, int], View] = {}
         self.uses = Counter([*program.writes.values(), *[arg for step in self.steps for arg in step.args]])
@@ -110,14 +107,23 @@ class Schedule:
             pass
         elif product is not None:
             self._product(index, self.steps[product], next(arg for arg in step.args if arg != product))
+        elif op is TAPE and all(TapeLoop.can_run(each.name) for each, _ in step.settings["operations"]):
+            operations = tuple([(each.name, count) for each, count in step.settings["operations"]])
+            views = [*[self._dense(arg) for arg in step.args], new_view(step.shape, step.dtype)]
+            self.queue.append(
+                Launch(TapeLoop(args[0].size, args[1].shape[0], operations), views, 5 * step.size)
+            )
+            self.views[index] = views[-1]
         elif not native or not all(arg.size for arg in args):
             self._on_numpy(index)
         elif op.view:
             source = step.args[0]
-            self.views[index] = viewed(self.view(source), step) or viewed(self._in_c_order(source), step)  # type: ignore[assignment]
+            self.views[index] = viewed(self.view(source), step) or viewed(self._dense(source), step)  # type: ignore[assignment]
         elif op.kind == "elementwise" and operand_dtypes(step, args) is not None:
-            self.waiting[index] = 1 + sum(self.waiting.get(arg, 2) for arg in set(step.args))
-            if op is checked_index or self.waiting[index] > _MAX_FUSED:
+            self.waiting[index] = frozenset([index, *step.args]).union(
+                *[self.waiting.get(a, ()) for a in step.args]
+            )
+            if op is checked_index or len(self.waiting[index]) > _MAX_FUSED:
                 self.view(index)
         elif op.name in REDUCTIONS:
             self._reduce(index)
@@ -221,8 +227,9 @@ class Schedule:
         self.queue.append(group)
         return target
 
-    def _in_c_order(self, index: int) -> View:
-        return self._copied(self.view(index))
+    def _dense(self, index: int) -> View:
+        view = self.view(index)
+        return view if view.is_whole() else self._copied(view)
 
     def _own_buffer(self, view: View) -> View:
         buffer = view.buffer
@@ -273,7 +280,7 @@ class Schedule:
         out = self.views[index] = new_view(shape, dtype, tiling.order)
         panel = new_view((kernel.packs * kernel.parts * kernel.panel_size,), dtype)
         views = [*((b, a) if tiling.swaps else (a, b)), out, extra, panel]
-        self.queue.append(Launch(kernel, views, (OUT, PANEL)))
+        self.queue.append(Launch(kernel, views, tiling.cycles))
 
     # Gathering and assembling
 
@@ -375,4 +382,4 @@ class Schedule:
         views = [*map(self.view, step.args), new_view(step.shape, step.dtype)]
         self.views[index] = views[-1]
         operands = tuple([self.steps[arg] for arg in step.args])
-        self.queue.append(Launch(OnNumPy(step, operands), views, (len(step.args),), may_fail=True))
+        self.queue.append(Launch(OnNumPy(step, operands), views, 0, may_fail=True))

@@ -24,7 +24,7 @@ _RUNTIME = f"""
 {"declare void @llvm.x86.sse2.pause()" if _PAUSE else ""}
 {"declare i32 @sched_yield()" if _YIELD else ""}
 
-define internal void @wait(i64 %spins) nounwind {{
+define internal void @wait(i64 %spins) nounwind noinline optnone {{
   {_PAUSE}
   %phase = and i64 %spins, 63
   %long = icmp eq i64 %phase, 63
@@ -36,7 +36,7 @@ done:
   ret void
 }}
 
-define void @share(ptr %pool, ptr %kernel, ptr %pointers, i64 %parts) nounwind {{
+define void @share(ptr %pool, ptr %kernel, ptr %pointers, i64 %parts) nounwind noinline optnone {{
 entry:
   %alone = icmp eq ptr %pool, null
   br i1 %alone, label %own, label %offer
@@ -80,7 +80,7 @@ done:
   ret void
 }}
 
-define void @serve(ptr %pool, i64 %part) nounwind {{
+define void @serve(ptr %pool, i64 %part) nounwind noinline optnone {{
 entry:
   %mailbox = getelementptr [{_LINE} x i64], ptr %pool, i64 %part
   br label %look

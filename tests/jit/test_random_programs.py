@@ -1,0 +1,86 @@
+"""Compiled against eager, on random programs, shapes, dtypes and memory layouts."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from programs import agree, arrays, guard_zones, programs, sizes
+
+import tinygrad_bp as tb
+from tinygrad_bp.ops.products import contract
+from tinygrad_bp.ops.shapes import windows
+
+pytest.importorskip("llvmlite")
+dtypes = st.sampled_from([np.float32, np.float64])
+more = settings(max_examples=2 * settings().max_examples)
+
+
+@pytest.fixture(params=["512", "256", "128"], autouse=True)
+def vector_width(request, monkeypatch):
+    monkeypatch.setenv("TINYGRAD_BP_VECTOR_BITS", request.param)
+    with guard_zones(monkeypatch):
+        yield
+
+
+@more
+@given(programs())
+def test_values_and_gradients(program):
+    f, inputs = program
+    agree(tb.value_and_grad(f, argnums=tuple(range(len(inputs)))), inputs)
+
+
+@given(programs(length=4))
+def test_second_derivatives(program):
+    f, inputs = program
+    agree(tb.grad(lambda *xs: np.sum(np.sin(tb.grad(f)(*xs)))), inputs)
+
+
+@more
+@given(st.data(), dtypes, sizes(70), sizes(70), sizes(70), st.sampled_from([(), (1,), (3,)]), st.booleans())
+def test_matrix_products(data, dtype, rows, depth, columns, batch, biased):
+    shapes = (*batch, rows, depth), (depth, columns), (columns,)
+    inputs = [data.draw(arrays(shape, dtype)) for shape in shapes]
+    agree(
+        tb.value_and_grad(lambda a, b, c: np.sum(np.tanh((a @ b + c if biased else a @ b) / 8)), (0, 1)),
+        inputs,
+    )
+
+
+@given(st.data(), dtypes)
+def test_contractions_over_any_axes(data, dtype):
+    roles = data.draw(st.lists(st.sampled_from([(0, 1), (0, 2), (1, 2), (0, 1, 2)]), min_size=1, max_size=5))
+    lengths = [data.draw(sizes(9)) for _ in roles]
+    labels = tuple(
+        tuple(data.draw(st.permutations([label for label, role in enumerate(roles) if operand in role])))
+        for operand in range(3)
+    )
+    inputs = [data.draw(arrays(tuple(lengths[label] for label in own), dtype)) for own in labels[:2]]
+    agree(lambda a, b: contract(a, b, labels=labels), inputs)
+
+
+@given(st.data(), dtypes, sizes(3), sizes(5), sizes(18), sizes(4), sizes(3))
+def test_convolution_and_pooling(data, dtype, batch, channels, filters, size, step):
+    side = data.draw(st.integers(size + 2 * step, 21))
+
+    def net(x, w):
+        patches = windows(x, size=(size, size), step=(step, step))
+        y = contract(patches, w, labels=((0, 1, 2, 3, 4, 5), (6, 1, 4, 5), (0, 6, 2, 3)))
+        return np.sum(np.max(windows(np.tanh(y / 9), size=(2, 2), step=(2, 2)), axis=(4, 5)) ** 2)
+
+    shapes = (batch, channels, side, side), (filters, channels, size, size)
+    agree(tb.value_and_grad(net, (0, 1)), [data.draw(arrays(shape, dtype)) for shape in shapes])
+
+
+@pytest.mark.parametrize("shape", [(70, 300, 130), (257, 129, 65), (3000, 40, 7), (5, 9000, 33)])
+def test_products_large_enough_for_packing_and_threads(shape):
+    rows, depth, columns = shape
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=size).astype(np.float32) for size in [(rows, depth), (columns, depth)]]
+    agree(tb.value_and_grad(lambda x, w: np.mean(np.tanh(x @ w.T / depth) ** 2), (0, 1)), inputs)
+
+
+def test_a_long_float32_sum_is_as_accurate_as_numpys():
+    x = np.full(3_000_000, 0.1, np.float32)
+    total = tb.compile(lambda x: np.sum(x))
+    assert total.prepare(x)
+    assert total(x) == pytest.approx(3e6 * float(x[0]), rel=2e-7)
