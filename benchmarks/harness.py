@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -39,6 +40,11 @@ def in_own_process(function, *args):
     if done.returncode:
         raise RuntimeError(f"{function.__name__}{args} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def peak_megabytes():
+    """The most memory that this process has held."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def microseconds(seconds):
