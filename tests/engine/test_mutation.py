@@ -119,10 +119,13 @@ def test_writing_to_what_vjp_was_given_or_gave():
     assert_allclose(pullback(np.ones(2))[0], [1, 2 * np.e])
 
 
-def test_results_of_transforms_share_no_memory():
-    x, v = np.ones(3), np.ones(3)
+@pytest.mark.parametrize("size", [3, 10_000])
+def test_results_of_transforms_share_no_memory(size):
+    x, v = np.ones(size), np.ones(size)
     arrays = [x, v, *tb.jvp(lambda x: x, (x,), (v,)), tb.vmap(lambda x: x)(x)]
     arrays += tb.vjp(lambda a, b: a + b, x, x)[1](v)
+    arrays += tb.grad(lambda a, b: (a + b) @ v, (0, 1))(x, x)
+    arrays += tb.vmap(lambda x: [x * 2] * 2)(x)
     for index, array in enumerate(arrays):
         array[...] = index
     assert [array[0] for array in arrays] == list(range(len(arrays)))

@@ -164,10 +164,14 @@ def test_a_leaf_changes_in_place_only_under_no_grad():
 
 
 def test_a_result_is_not_cut_from_its_graph_under_no_grad():
-    y = leaf([1.0, 2.0]) * 2
-    with tb.no_grad(), pytest.raises(RuntimeError, match="cut it from its graph"):
-        y[0] = 0
-    assert_array_equal(y.data, [2, 4])
+    def attempt(x):
+        y = x * 2
+        with tb.no_grad(), pytest.raises(RuntimeError, match="cut it from its graph"):
+            y[0] = 0
+        return y
+
+    assert_array_equal(attempt(leaf([1.0, 2.0])).data, [2, 4])
+    assert_array_equal(tb.jvp(attempt, (np.ones(2),), (np.ones(2),))[1], [2, 2])
 
 
 def test_indexing_reshape_and_transpose_behave_as_copies():

@@ -56,8 +56,8 @@ def backpropagate(
         elif mask is None and op.zeros != "selects" and op.joint is None and observer is None:
             out, inputs, settings = saved.out, saved.inputs, node.settings  # the usual case, in short
             for rule, parent in zip(op.rules, node.parents):
-                if parent is not None:
-                    send(parent, fitted(rule(g, out, *inputs, **settings), parent, op.name), None)
+                if parent is not None and (gradient := rule(g, out, *inputs, **settings)) is not None:
+                    send(parent, fitted(gradient, parent, op.name), None)
         else:
             gradients = apply_rules(saved, g)
             sent: Sequence[Array] | None = None

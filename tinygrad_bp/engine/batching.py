@@ -14,11 +14,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..ops.batching import aligned, batch_size, moved
 from ..ops.elementwise import to_number
 from ..ops.mode import fresh_level
-from ..ops.record import Array, Op, Rule, Shape, concrete, dtype_of, shape_of
+from ..ops.record import NUMBERS, Array, Op, Rule, Shape, concrete, dtype_of, shape_of
 from ..ops.shapes import broadcast_op
 from .backward import fitted
 from .graph import leaf_node
-from .reverse import as_result
+from .reverse import handed_over
 from .storage import snapshot
 from .tensor import Tensor, as_operand, make
 from .tree import flatten, spread_over, unflatten
@@ -33,9 +33,12 @@ class Batched(Tensor):
         level = self.level
         values, batched = [], []
         for arg in args:
-            ours = type(arg) is Batched and arg.level == level
-            values.append(arg._value if ours else as_operand(arg))
-            batched.append(ours)
+            if type(arg) is Batched and arg.level == level:
+                values.append(arg._value)
+                batched.append(True)
+            else:
+                values.append(arg if type(arg) in NUMBERS else as_operand(arg))
+                batched.append(False)
         if op.batch is not None:
             out = op.batch(values, batched, **settings)
         elif op is to_number:
@@ -122,7 +125,7 @@ def _lifted(op: Op, batched: tuple[bool, ...]) -> Op:
         )
 
     def reach(*args: Array, **settings: Any) -> Array:
-        return over_batch(functools.partial(op.reach, **settings), args, (True, *batched))  # type: ignore[arg-type]
+        return over_batch(functools.partial(op.reach, **settings), args, (True, *batched))  # type: ignore[arg-type, misc]
 
     return Op(
         op.name,
@@ -202,6 +205,7 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
                 _running.batches = outer
         axes = spread_over(structure, out_axes, "out_axes")
         results = [_batch_at(output, axis, level, sizes[0]) for output, axis in zip(outputs, axes)]
-        return unflatten(structure, map(as_result, results))
+        del outputs
+        return unflatten(structure, handed_over(results))
 
     return mapped

@@ -20,7 +20,7 @@ import numpy as np
 from ..ops.batching import all_batched
 from ..ops.elementwise import cast, keep, stop_gradient, where
 from ..ops.indexing import concatenate
-from ..ops.mode import no_grad
+from ..ops.mode import current, no_grad
 from ..ops.record import NUMBERS, Array, Box, Op, dtype_of, shape_of
 from ..ops.shapes import reshape_op
 from .batching import every_example, over_batch
@@ -175,6 +175,7 @@ def fixed_point(
         y = _settle(lambda y: _constant(step(y)), y, tol, max_iter, 1.0, "The fixed point")
     image = step(y)
     if orders := _orders(image):
+        orders += getattr(current.mode.observer, "extra_orders", 0)  # it may differentiate what it hears
         with no_grad():
             inverse = _inverse(Tape(step, [y]), tol, max_iter)
         for order in range(orders):

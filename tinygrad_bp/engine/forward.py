@@ -8,19 +8,21 @@ As in the backward walk (see masks.py), zeros made by a selection absorb NaN, so
 mask of its live elements, or with None if all are.
 """
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ops.elementwise import cast, isnan, keep
-from ..ops.mode import current, fresh_level, no_grad
+from ..ops.mode import current, fresh_level
 from ..ops.record import NUMBERS, Array, Op, dtype_of, shape_of
 from ..ops.shapes import broadcast_op
 from .backward import fitted
 from .graph import Node, leaf_node, reverse_order
-from .masks import probe
+from .masks import probe, unrecorded
 from .recomputing import saved_values
 from .reverse import Tape, as_input, as_result, conformed, float_dtype, without_aux
 from .storage import snapshot
@@ -85,7 +87,7 @@ def push(
         masked = any(t is not None and t[1] is not None for t in tangents)
         if (masked and (op.zeros or thorough)) or (op.zeros and _leaves_gaps(op, tangents, out, inputs)):
             probes = [t and probe(t[1], t[0].shape, t[0].dtype) for t in tangents]
-            with no_grad():
+            with unrecorded():
                 live = isnan(linear_map(op, probes, out, inputs, settings))
     if shape_of(total) != shape_of(out):
         total = broadcast_op(total, shape=shape_of(out))
@@ -98,7 +100,7 @@ def _push_elementwise(
     op: Op, tangents: Sequence[Tangent | None], out: Array, inputs: Sequence[Array], settings: dict[str, Any]
 ) -> Tangent:
     total = None
-    masks = []
+    masks: list[Array] = []
     for rule, tangent in zip(op.rules, tangents):
         if tangent is not None:
             rate, live = tangent
@@ -113,9 +115,7 @@ def _push_elementwise(
             masks.append(live)
     if any(live is None for live in masks):
         return total, None
-    for live in masks[1:]:
-        masks[0] = masks[0] | live
-    return total, masks[0]
+    return total, functools.reduce(operator.or_, masks)
 
 
 def _leaves_gaps(op: Op, tangents: Sequence[Tangent | None], out: Array, inputs: Sequence[Array]) -> bool:

@@ -27,7 +27,8 @@ from .tree import leaf_count, unflatten
 Mode = Literal["forward", "reverse"] | None
 
 MAX_BYTES = 2 << 30  # the largest Jacobian that is built unless the caller allows more
-CHUNK_BYTES = 16 << 20  # the working memory of one batch of directions
+CHUNK_BYTES = 8 << 20  # the working memory of one batch of directions
+FEW = 4  # so many directions go together without measuring
 
 
 def _bytes(node: Node) -> int:
@@ -108,7 +109,7 @@ def _blocks(tape: Tape, outputs: int, mode: Mode, max_bytes: float) -> list[list
     careful = current.mode.recorder is not None or any(
         isinstance(value, Box) and value.differentiated for value in tape.values[:outputs]
     )
-    chunk = max(1, CHUNK_BYTES // max(1, _width(tape)))
+    chunk = FEW if total <= FEW else max(1, CHUNK_BYTES // max(1, _width(tape)))
     pieces: list[list[list[Array]]] = [[[] for _ in targets] for _ in sources]
     for start in range(0, total, chunk):
         count = min(chunk, total - start)

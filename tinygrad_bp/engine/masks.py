@@ -10,13 +10,14 @@ of any operation, which is found by feeding its rule NaN at the live elements an
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..ops.elementwise import cast, isnan, keep
-from ..ops.mode import no_grad
+from ..ops.mode import changed, levels
 from ..ops.record import Array, Op, dtype_of, shape_of
 from ..ops.shapes import broadcast_op, unbroadcast
 from .graph import Node
@@ -66,7 +67,7 @@ class Masks:
         elif not (op.zeros or self.thorough) or self.wanted.isdisjoint(node.parents):
             return gradients, None
         elif op.zeros is None:
-            with no_grad():
+            with unrecorded():
                 moved = apply_rules(node, probe(mask, node.shape, node.dtype))
                 masks = [None if numbers is None else isnan(numbers) for numbers in moved]
         else:  # the rule moves a mask just as it moves a gradient
@@ -91,6 +92,11 @@ def probe(mask: Array | None, shape: tuple[int, ...], dtype: Any) -> Array:
     """NaN at the live elements and 0 elsewhere: a linear map spreads the NaN to whatever they feed."""
     poison = broadcast_op(dtype.type(np.nan), shape=shape)
     return poison if mask is None else keep(poison, mask)
+
+
+def unrecorded() -> AbstractContextManager[None]:
+    """A block for probing, whose NaNs are neither differentiated nor shown to an observer."""
+    return changed(lowest_level=next(levels), observer=None)
 
 
 def _multiplies(op: Op) -> bool:

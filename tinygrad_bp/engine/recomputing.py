@@ -37,7 +37,7 @@ def _ancestors(roots: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) 
 
 
 def _sources(node: Node) -> list[Node]:
-    return [node.parents[index] for index in node.dropped.positions]  # type: ignore[misc]
+    return [node.parents[index] for index in node.dropped.positions]
 
 
 def drop_since(start: int, roots: Iterable[Node]) -> None:

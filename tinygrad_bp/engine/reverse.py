@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.elementwise import cast, to_number
-from ..ops.mode import VALUE_LEVEL, fresh_level
+from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current, fresh_level
 from ..ops.record import NUMBERS, Array, Box, dtype_of, shape_of
 from .backward import backpropagate
 from .graph import Node, leaf_node
@@ -41,6 +41,17 @@ def as_result(value: Array) -> Array:
     if not shape_of(value) and dtype_of(value) == np.float64:
         return to_number(value)
     return cast(value, dtype=dtype_of(value)) if isinstance(value, Box) else np.array(value)[()]
+
+
+def handed_over(values: list[Array]) -> list[Array]:
+    """`as_result` of each. The list is emptied, so a large array that nothing else holds is not copied."""
+    results = []
+    while values:
+        if type(values[-1]) is np.ndarray and values[-1].size > 4096 and current.mode.recorder is None:
+            results.append(make(values.pop(), None, TENSOR_LEVEL).own())
+        else:
+            results.append(as_result(values.pop()))
+    return results[::-1]
 
 
 def float_dtype(value: Array) -> np.dtype:
@@ -102,7 +113,7 @@ def vjp(f: Callable[..., Any], *primals: Any) -> tuple[Any, Callable[[Any], tupl
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         given = flatten_like(tape.output_structure, cotangent, "The cotangent")
         seeds = [conformed(seed, value, "The cotangent") for seed, value in zip(given, tape.values)]
-        return unflatten(tape.input_structure, map(as_result, tape.pull_back(seeds)))
+        return unflatten(tape.input_structure, handed_over(tape.pull_back(seeds)))
 
     return unflatten(tape.output_structure, map(as_result, tape.values)), pullback
 
@@ -147,7 +158,7 @@ def value_and_grad(
                 "use tb.jacobian or tb.vjp."
             )
         seed = dtype_of(tape.values[0]).type(1)
-        gradients = unflatten(tape.input_structure, map(as_result, tape.pull_back([seed])))
+        gradients = unflatten(tape.input_structure, handed_over(tape.pull_back([seed])))
         value = unflatten(tape.output_structure, map(as_result, tape.values))
         return value, gradients[0] if isinstance(argnums, int) else gradients
 

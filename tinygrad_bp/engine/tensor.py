@@ -9,13 +9,14 @@ from numpy import ndarray
 
 from ..ops import elementwise as ew
 from ..ops.arraylike import ArrayLike
-from ..ops.indexing import _basic_key, getitem, set_slice, setitem, slice_op
+from ..ops.indexing import setitem
 from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current
 from ..ops.products import matmul
 from ..ops.record import NUMBERS, Array, Box, Op, Shape, concrete, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
 from .backward import backpropagate
 from .graph import Node, leaf_node
+from .slicing import overwritten, piece_of
 from .storage import Gradient, Storage, real_array, snapshot
 
 
@@ -82,7 +83,7 @@ class Tensor(Storage, ArrayLike):
                 if parent is None and arg._name is not None:
                     names = {**(names or {}), len(inputs): arg._name}
                 arg = arg._value if eager and not arg._lent else arg.read()
-                if level and type(arg) is not ndarray:
+                if level and isinstance(arg, Box):
                     plain = False
             elif not isinstance(arg, Box):
                 foreign = [*(foreign or ()), len(inputs)]
@@ -162,6 +163,11 @@ class Tensor(Storage, ArrayLike):
     @property
     def dtype(self) -> np.dtype:
         return dtype_of(self._value)
+
+    @property
+    def holds_array(self) -> bool:
+        """Whether this is an ordinary handle on a plain array, with no other level inside."""
+        return type(self).apply is Tensor.apply and isinstance(self._value, (ndarray, np.generic))
 
     @property
     def is_leaf(self) -> bool:
@@ -296,6 +302,9 @@ class Tensor(Storage, ArrayLike):
         if type(self).apply is not type(other).apply:  # forward mode and vmap have handles of their own
             self.__class__ = type(other)
 
+    def _has_derivative(self) -> bool:
+        return not self._node.freed if self._node else getattr(self, "_tangent", None) is not None
+
     def _update(self, result: "Tensor") -> None:
         if self.is_leaf and not result.requires_grad and result.level == TENSOR_LEVEL:
             self.write(result.read())
@@ -304,7 +313,7 @@ class Tensor(Storage, ArrayLike):
                 "A leaf that requires a gradient cannot be changed in place while a graph is recorded. "
                 "Do it under `with tb.no_grad():`, or work on `y = x.copy()`."
             )
-        elif self.requires_grad and not self._node.freed and self.level < current.mode.lowest_level:  # type: ignore[union-attr]
+        elif self.level < current.mode.lowest_level and self._has_derivative():
             raise RuntimeError(
                 "Changing a result in place under no_grad would cut it from its graph. Do it outside "
                 "no_grad, or on y.detach()."
@@ -330,44 +339,10 @@ class Tensor(Storage, ArrayLike):
                 "This assignment would change only a temporary copy: indexing, reshape and .T do not give "
                 "views. Write y[i, j] = v in place of y[i][j] = v."
             )
-        if not self._overwrite(key, value):
-            self._update(setitem(self, key, value))
+        result = overwritten(self, key, value)
+        self._update(setitem(self, key, value) if result is None else result)
 
-    def _overwrite(self, key: Any, value: Array) -> bool:
-        """Assign to a slice without copying the rest, if that is safe. Filling n places then costs O(n)."""
-        mode = current.mode
-        key = _basic_key(key if type(key) is tuple else (key,))
-        if key is None or mode.recorder or mode.observer or not _holds_array(self):
-            return False
-        if isinstance(value, Box) and value.level != VALUE_LEVEL and not _holds_array(value):
-            return False
-        if self._lent or self._depth < mode.transforms:
-            return False
-        if self.requires_grad and self.is_leaf == (self.level >= mode.lowest_level):  # `_update` may refuse
-            return False
-        shape = self._value[key].shape
-        if shape_of(value) != shape or not isinstance(value, Tensor) or value.dtype != self.dtype:
-            value = setitem(np.zeros(shape, self.dtype), ..., value)
-        if self.requires_grad and getattr(value, "requires_grad", False) and value.level != self.level:
-            return False
-        self.own()
-        result = _set_slice_in_place(self, value, key=key)
-        if result._node is not None:
-            result._node.op = set_slice
-        self._update(result)
-        return True
-
-    def __getitem__(self, key: Any) -> Array:
-        piece = getitem(self, key)
-        whole, value, node = self._value, piece._value, piece._node
-        # A small view would pin the whole buffer, and make the next assignment copy it.
-        if type(value) is ndarray and value.base is whole and 8 * value.size <= whole.size:
-            piece._value = value.copy()
-            if node is not None and node.op is slice_op and current.mode.observer is None:
-                node.out = piece._value
-                if self._node.op is set_slice:  # type: ignore[union-attr]
-                    node.inputs[0], node.out = np.broadcast_to(whole.dtype.type(0), whole.shape), None
-        return piece
+    __getitem__ = piece_of
 
     __iadd__, __isub__, __imul__ = _in_place(ew.add), _in_place(ew.subtract), _in_place(ew.multiply)
     __itruediv__, __ipow__, __imatmul__ = _in_place(ew.divide), _in_place(ew.power), _in_place(matmul)
@@ -398,18 +373,6 @@ class Tensor(Storage, ArrayLike):
         if self._name is not None:
             parts.append(f"name={self._name!r}")
         return f"{start}{', '.join(parts)})"
-
-
-def _holds_array(x: Array) -> bool:
-    return type(x).apply is Tensor.apply and isinstance(x._value, (ndarray, np.generic))
-
-
-def _assign(x: ndarray, value: Array, key: Any) -> ndarray:
-    x[key] = value
-    return x
-
-
-_set_slice_in_place = Op("set_slice", _assign, *set_slice.rules, saves=False)
 
 
 def make(value: Array, node: Node | None, level: int, kind: type[Tensor] = Tensor) -> Tensor:

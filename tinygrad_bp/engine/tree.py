@@ -5,6 +5,7 @@ from typing import Any
 
 # None for a leaf, else (type, keys, children). Hashable, and equal for trees that are nested alike.
 Structure = Any
+_BRANCHES = (list, tuple, dict, type(None))
 _NOTHING: Structure = (type(None), None, ())
 
 
@@ -14,14 +15,14 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _describe(tree: Any, leaves: list[Any]) -> Structure:
-    if isinstance(tree, (list, tuple)):
-        return type(tree), None, tuple([_describe(child, leaves) for child in tree])
-    if isinstance(tree, dict):
-        return dict, tuple(tree), tuple([_describe(child, leaves) for child in tree.values()])
+    if not isinstance(tree, _BRANCHES):
+        leaves.append(tree)
+        return None
     if tree is None:
         return _NOTHING
-    leaves.append(tree)
-    return None
+    if isinstance(tree, dict):
+        return dict, tuple(tree), tuple([_describe(child, leaves) for child in tree.values()])
+    return type(tree), None, tuple([_describe(child, leaves) for child in tree])
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -37,6 +38,8 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return dict(zip(keys, items))
     if kind is type(None):
         return None
+    if kind is list or kind is tuple:
+        return kind(items)
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 

@@ -183,6 +183,6 @@ def _matmul(args: Args, batched: Flags) -> Array:
 
 @_batches(contract)
 def _contract(args: Args, batched: Flags, labels: tuple[Shape, Shape, Shape]) -> Array:
-    extra = max(labels[0] + labels[1], default=0) + 1
-    labelled = [(extra, *own) if flag else own for own, flag in zip(labels, (*batched, True))]
-    return contract(*args, labels=tuple(labelled))
+    left, right, result = labels
+    extra = (max((0, *left, *right)) + 1,)
+    return contract(*args, labels=(extra * batched[0] + left, extra * batched[1] + right, extra + result))
