@@ -13,7 +13,7 @@ MAKERS = {
     "Adam": lambda params: optim.Adam(params, 0.03, amsgrad=True),
     "AdamW": lambda params: optim.AdamW(params, 0.03),
     "AdaptiveRate": lambda params: optim.AdaptiveRate(params, 0.02, momentum=0.5),
-    "DiagonalNewton": lambda params: optim.DiagonalNewton(params, 0.1, 1.0),
+    "DiagonalNewton": optim.DiagonalNewton,
     "Newton": optim.Newton,
     "LBFGS": lambda params: optim.LBFGS(params, max_iter=3, max_eval=9, history_size=4),
     "LevenbergMarquardt": optim.LevenbergMarquardt,

@@ -48,7 +48,7 @@ def test_an_exception_leaves_everything_as_it_was(closure_fit, error):
     "make",
     [
         lambda params: optim.AdaptiveRate(params, lr=100),
-        lambda params: optim.DiagonalNewton(params, damping=0),
+        lambda params: optim.DiagonalNewton(params, lr=1, damping=0),
         optim.Newton,
         optim.LevenbergMarquardt,
         lambda params: optim.LBFGS(params, lr=100),

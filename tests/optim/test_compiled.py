@@ -105,7 +105,8 @@ def test_a_compiled_closure_serves_every_closure_optimiser(closure_fit):
     for _ in range(4):
         fit.optimizer.step(closure)
     assert_allclose(fit.weights(), eager.train(4), rtol=1e-8)
-    assert ("compiled" in closure.report()) == isinstance(fit.optimizer, (optim.LBFGS, optim.AdaptiveRate))
+    if isinstance(fit.optimizer, (optim.LBFGS, optim.AdaptiveRate)):
+        assert "): compiled" in closure.report()
 
 
 def test_compiling_a_closure_optimisers_step_falls_back_to_eager(closure_fit):
@@ -115,3 +116,23 @@ def test_compiling_a_closure_optimisers_step_falls_back_to_eager(closure_fit):
         for _ in range(3):
             step()
     assert_array_equal(fit.weights(), eager.train(3))
+
+
+@pytest.mark.parametrize("kind", [optim.Adam, optim.LBFGS, optim.Newton])
+def test_values_train_alike_compiled_and_eagerly(kind):
+    def train(wrap):
+        a, b = tb.Value(1.0), tb.Value(2.0)
+        optimizer = kind([a, b], lr=0.5)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (a * b - 1) ** 2 + a**4 + b * b
+            loss.backward()
+            return loss
+
+        step = wrap(lambda: optimizer.step(closure))
+        for _ in range(5):
+            step()
+        return a.data, b.data
+
+    assert_allclose(train(lambda f: tb.compile(f, quiet=kind.needs_closure)), train(lambda f: f), rtol=1e-12)

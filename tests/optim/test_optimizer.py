@@ -204,7 +204,7 @@ def test_zero_grad():
 
 def test_reprs():
     assert (
-        repr(optim.DiagonalNewton([leaf(40, 50)])) == "DiagonalNewton(2,000 parameters, lr=1.0, damping=0.1)"
+        repr(optim.DiagonalNewton([leaf(40, 50)])) == "DiagonalNewton(2,000 parameters, lr=0.05, damping=0.1)"
     )
     grouped = optim.SGD([{"params": leaf(1)}, {"params": leaf(2), "lr": 0.5}])
     assert "group 1: 2 parameters, lr=0.5, momentum=0.0" in repr(grouped)

@@ -138,7 +138,7 @@ def test_diagonal_newton_parts_from_the_backpropagated_diagonal_below_the_top_tw
     x, t = rng.normal(size=(2, 5, 2))
     net = {"weights": [*weights], "biases": [*biases], "x": x, "t": t, "activation": ["tanh"] * 3, "gain": 1}
     model, run = OfTensors(net), reference.train_diagonal_newton(**net, steps=1)
-    optim.DiagonalNewton(model.params).step(model.loss)
+    optim.DiagonalNewton(model.params, lr=1).step(model.loss)
     agrees = [np.allclose(W.data, twin, rtol=1e-10) for W, twin in zip(model.params[::2], run.weights[1])]
     assert agrees == [False, True, True]
 

@@ -93,15 +93,14 @@ class Values:
     def gradient(self) -> "Values":
         return Values(self.values, "grad")
 
-    def read(self) -> np.ndarray:
-        recorder = current.mode.recorder
-        if recorder is not None:
-            recorder.give_up("it steps an optimiser over Values")
-        return np.array([getattr(value, self.field) for value in self.values], float)
+    def read(self) -> Array:
+        numbers = [getattr(value, self.field) for value in self.values]
+        return np.array(numbers, float) if current.mode.recorder is None else np.stack(numbers)
 
-    def write(self, vector: np.ndarray | None) -> None:
-        numbers = [0.0] * len(self.values) if vector is None else vector.tolist()
-        for value, number in zip(self.values, numbers):
+    def write(self, vector: Array | None) -> None:
+        if vector is None:
+            vector = np.zeros(self.shape)
+        for value, number in zip(self.values, vector if isinstance(vector, Box) else vector.tolist()):
             setattr(value, self.field, number)
 
     replace = write

@@ -18,10 +18,11 @@ class DiagonalNewton(ClosureOptimizer):
     """Becker and LeCun's rule, s = -lr * g / (|diag H| + damping), with the exact diagonal of the Hessian.
 
     The diagonal costs one Hessian-vector product for each parameter. Every step is kept, except that one
-    which makes the loss non-finite is shortened first.
+    which makes the loss non-finite is shortened first. `lr=1` is the full Newton step of a loss whose
+    parameters do not interact; in a network they do, and it overshoots.
     """
 
-    def __init__(self, params: Any, lr: float = 1.0, damping: float = 0.1) -> None:
+    def __init__(self, params: Any, lr: float = 0.05, damping: float = 0.1) -> None:
         super().__init__(params, lr=lr, damping=damping)
 
     def _advance(self, objective: Objective, state: State) -> tuple[float, np.ndarray | None]:

@@ -1,6 +1,6 @@
 """Finding out which tensors a function changes, such as running statistics, so that it can be undone."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from ..engine.storage import Storage, snapshot
@@ -9,6 +9,8 @@ from ..engine.tensor import Tensor
 
 class WriteLog:
     """Stands where the compiler's recorder would. `before` has what each tensor that was written to held."""
+
+    active = False  # no program is being recorded
 
     def __init__(self, exempt: Iterable[Any]) -> None:
         self.before: dict[Storage, Any] = {}
@@ -30,5 +32,8 @@ class WriteLog:
         storage._lent = True
         return buffer
 
-    def __getattr__(self, hook: str) -> Callable[..., None]:
-        return lambda *args: None  # the other hooks concern only the compiler
+    def give_up(self, reason: str) -> None:
+        pass
+
+    def rebound(self, tensor: Tensor) -> None:
+        pass
