@@ -33,7 +33,8 @@ def in_own_process(function, *args):
     folder, script = os.path.split(os.path.abspath(function.__code__.co_filename))
     module = script.removesuffix(".py")
     call = f"{module}.{function.__name__}(*json.loads(sys.argv[2]))"
-    code = f"import json, sys; sys.path.insert(0, sys.argv[1]); import {module}; print('\\n' + json.dumps({call}))"
+    code = f"import json, sys; sys.path.insert(0, sys.argv[1]); import {module}; result = {call}"
+    code += "; print(); print(json.dumps(result))"
     done = subprocess.run(
         [sys.executable, "-c", code, folder, json.dumps(args)], capture_output=True, text=True
     )

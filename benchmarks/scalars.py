@@ -1,4 +1,4 @@
-"""Value beside micrograd: the loss and gradient of micrograd's 2-16-16-1 net on 100 points, and one update."""
+"""Value beside micrograd: the loss, gradient and update of small nets, as in micrograd's demo."""
 
 import random
 import time

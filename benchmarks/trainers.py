@@ -1,4 +1,4 @@
-"""One training step of a workload in each framework. Each returns step(x, y), and scan(xs, ys) if it has one."""
+"""One training step of a workload in each framework."""
 
 from types import SimpleNamespace
 
@@ -14,11 +14,18 @@ def ours(work, weights):
     F = tb.nn.functional
     slope = lambda f: tb.grad(lambda x: f(x).sum())
     lib = SimpleNamespace(
-        linear=F.linear, tanh=np.tanh, relu=F.relu, sigmoid=F.sigmoid, mse=F.mse_loss, cross_entropy=F.cross_entropy,
-        conv=lambda *args: F.conv2d(*args), pool=lambda x: F.max_pool2d(x, 2),
+        linear=F.linear,
+        tanh=np.tanh,
+        relu=F.relu,
+        sigmoid=F.sigmoid,
+        mse=F.mse_loss,
+        cross_entropy=F.cross_entropy,
+        conv=lambda *args: F.conv2d(*args),
+        pool=lambda x: F.max_pool2d(x, 2),
         attend=lambda *args: F.scaled_dot_product_attention(*args),
-        zeros=lambda shape, like: np.zeros(shape, like.dtype), second_derivative=lambda f, x: slope(slope(f))(x),
-    )  # fmt: skip
+        zeros=lambda shape, like: np.zeros(shape, like.dtype),
+        second_derivative=lambda f, x: slope(slope(f))(x),
+    )
     w = [tb.nn.Parameter(array) for array in weights]
     optimizer = tb.optim.Adam(w, RATE) if work.optimizer == "adam" else tb.optim.SGD(w, RATE, MOMENTUM)
 
@@ -42,11 +49,18 @@ def pytorch(work, weights):
         return slope(slope(f(x)))
 
     lib = SimpleNamespace(
-        linear=F.linear, tanh=torch.tanh, relu=F.relu, sigmoid=torch.sigmoid, mse=F.mse_loss,
-        cross_entropy=F.cross_entropy, conv=F.conv2d, pool=lambda x: F.max_pool2d(x, 2),
-        attend=F.scaled_dot_product_attention, zeros=lambda shape, like: like.new_zeros(shape),
+        linear=F.linear,
+        tanh=torch.tanh,
+        relu=F.relu,
+        sigmoid=torch.sigmoid,
+        mse=F.mse_loss,
+        cross_entropy=F.cross_entropy,
+        conv=F.conv2d,
+        pool=lambda x: F.max_pool2d(x, 2),
+        attend=F.scaled_dot_product_attention,
+        zeros=lambda shape, like: like.new_zeros(shape),
         second_derivative=second_derivative,
-    )  # fmt: skip
+    )
     w = [torch.tensor(array, requires_grad=True) for array in weights]
     if work.optimizer == "adam":
         optimizer = torch.optim.Adam(w, RATE, fused=True)
@@ -75,13 +89,18 @@ def jax_steps(work, weights):
 
     slope = lambda f: jax.grad(lambda x: f(x).sum())
     lib = SimpleNamespace(
-        linear=lambda x, w, b: x @ w if b is None else x @ w + b, tanh=jnp.tanh, relu=jax.nn.relu, sigmoid=jax.nn.sigmoid,
-        mse=lambda out, y: jnp.mean((out - y) ** 2), pool=pool,
+        linear=lambda x, w, b: x @ w if b is None else x @ w + b,
+        tanh=jnp.tanh,
+        relu=jax.nn.relu,
+        sigmoid=jax.nn.sigmoid,
+        mse=lambda out, y: jnp.mean((out - y) ** 2),
+        pool=pool,
         cross_entropy=lambda out, y: optax.softmax_cross_entropy_with_integer_labels(out, y).mean(),
         conv=lambda x, w, b: jax.lax.conv(x, w, (1, 1), "VALID") + b[:, None, None],
         attend=lambda q, k, v: jax.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5) @ v,
-        zeros=lambda shape, like: jnp.zeros(shape, like.dtype), second_derivative=lambda f, x: slope(slope(f))(x),
-    )  # fmt: skip
+        zeros=lambda shape, like: jnp.zeros(shape, like.dtype),
+        second_derivative=lambda f, x: slope(slope(f))(x),
+    )
     optimizer = optax.adam(RATE) if work.optimizer == "adam" else optax.sgd(RATE, MOMENTUM)
     w = [
         jnp.array(array.T if array.ndim == 2 else array) for array in weights

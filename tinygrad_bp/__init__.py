@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+import numpy as np
+
 from .engine.random import manual_seed, rand, randint, randn, randn_like
 from .engine.reverse import grad, value_and_grad, vjp
 from .engine.tensor import Tensor
@@ -10,6 +12,10 @@ from .engine.value import Value
 from .ops.mode import no_grad
 
 __version__ = "0.1.0"
+
+# glibc hands freed memory back to the system until it has once freed a block this large, so each training
+# step would fault its pages in again: that doubled the time of an eager convolution. No page is touched.
+np.empty(30 << 20, np.uint8)
 
 # Imported on first use, which keeps `import tinygrad_bp` quick.
 _PACKAGES = ("check", "nn", "optim", "reference", "sklearn", "studies", "teach")

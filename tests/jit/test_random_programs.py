@@ -71,7 +71,9 @@ def test_convolution_and_pooling(data, dtype, batch, channels, filters, size, st
     agree(tb.value_and_grad(net, (0, 1)), [data.draw(arrays(shape, dtype)) for shape in shapes])
 
 
-@pytest.mark.parametrize("shape", [(70, 300, 130), (257, 129, 65), (3000, 40, 7), (5, 9000, 33)])
+@pytest.mark.parametrize(
+    "shape", [(70, 300, 130), (257, 129, 65), (3000, 40, 7), (5, 9000, 33), (256, 300, 256), (2500, 70, 90)]
+)
 def test_products_large_enough_for_packing_and_threads(shape):
     rows, depth, columns = shape
     random = np.random.default_rng(0)

@@ -199,7 +199,7 @@ class Constant(Value):
 _SCALARS = (Value, *REAL)
 
 
-def evaluate_rule(rule: Any, g: float, saved: Sequence[float]) -> float:
+def evaluate_rule(rule: Any, g: float, saved: Sequence[float]) -> Array:
     """A rule on floats. Where Python raises or turns complex, NumPy gives the IEEE answer."""
     try:
         gradient = rule(g, *saved)

@@ -97,7 +97,7 @@ class Compiled:
         part = lambda index: unflatten(
             structure, [leaf[index] if _has_rows(leaf) else leaf for leaf in leaves]
         )
-        results = []
+        results: list[Any] = []
         for row in range(count):
             row_args, row_kwargs = part(row)
             for replay in self._replays(describe(row_args, row_kwargs)):
@@ -177,8 +177,8 @@ class Compiled:
             sum(replay.calls for known in cache.signatures.values() for replay in known.replays) // EARNED
         )
         if cache.recordings - earned >= MAX_RECORDINGS:
-            last = next(iter([*signature.pending, *signature.replays]), None)
-            cause = (last and last.guard.what_changed()) or "the shapes or integers among its arguments"
+            guards = [each.guard for each in signature.pending] + [each.guard for each in signature.replays]
+            cause = (guards and guards[0].what_changed()) or "the shapes or integers among its arguments"
             cache.eager = f"it was recorded {cache.recordings} times, after changes to {cause}"
             self._warn(cache.eager)
             return False
@@ -253,7 +253,7 @@ class Compiled:
         """Copies and pickles hold the function alone, and record afresh."""
         holder = sys.modules.get(getattr(self, "__module__", ""))
         if getattr(holder, getattr(self, "__qualname__", ""), None) is self:
-            return self.__qualname__  # type: ignore[attr-defined]
+            return self.__qualname__
         return Compiled, (self.function, self.quiet)
 
     def __repr__(self) -> str:

@@ -29,9 +29,9 @@ class Guard:
     def __init__(self, *roots: Any) -> None:
         self.reach = reach = Reach(roots)
         self.values, self.tensors = reach.values, reach.tensors
-        self.containers, self.dicts, self.readers = (
-            [place for _, place in places] for places in (reach.containers, reach.dicts, reach.readers)
-        )
+        self.containers = [container for _, container in reach.containers]
+        self.dicts = [keys for _, keys in reach.dicts]
+        self.readers = [read for _, read in reach.readers]
         self.contents = self._contents_by_place()
         self.nodes = list(map(_node, self.tensors))
         self._remember_addresses()

@@ -70,9 +70,9 @@ def run_step(step: Step, operands: Sequence[Any]) -> Any:
         if step.weak:
             return step.dtype.type(value).item()
         raise RuntimeError(
-            f"{step.op.name} returned {dtype_of(value)}{list(shape_of(value))}, but {step.dtype}{list(step.shape)} "
-            "when it was recorded. An operation whose shape depends on the data cannot be compiled; call the "
-            "function without tb.compile."
+            f"{step.op.name} returned {dtype_of(value)}{list(shape_of(value))}, but {step.dtype}"
+            f"{list(step.shape)} when it was recorded. An operation whose shape depends on the data cannot "
+            "be compiled; call the function without tb.compile."
         )
     return value
 

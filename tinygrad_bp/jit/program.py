@@ -69,7 +69,7 @@ class Program:
         return tuple([step.key() for step in self.steps]), tuple(self.writes.items())
 
 
-def frozen(value: Any) -> Hashable:
+def frozen(value: Any) -> Any:
     """A hashable form that tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
     if isinstance(value, (np.ndarray, np.generic)):
         return value.shape, value.dtype, value.tobytes()
@@ -83,5 +83,5 @@ def frozen(value: Any) -> Hashable:
 
 
 def standard(dtype: np.dtype) -> np.dtype:
-    """NumPy's own object for this dtype, which native code knows by address. Unpickled arrays have another."""
+    """NumPy's own object for a dtype, which native code knows by address. An unpickled one is a copy."""
     return np.dtype(dtype.str)

@@ -59,6 +59,11 @@ class Reach:
                     self._watch_entry(f"{label}.{name}", vars(module), name)
         self._seen.clear()
 
+    def _is_users(self, module_name: str | None) -> bool:
+        """Whether a module's globals and classes are watched. Those of other packages are taken as fixed."""
+        top = _top(module_name)
+        return not _is_library(top) or top == _top(getattr(self.roots[0], "__module__", None)) != _PACKAGE
+
     def _follow(self, label: str, items: Iterable[Any], names: Iterable[Any] = ()) -> None:
         labels = iter(names)
         for item in items:
@@ -96,7 +101,7 @@ class Reach:
             self.tensors.append(item)
         elif isinstance(item, Value):
             self.values.append(item)
-        elif isinstance(item, _OPAQUE) or type(item).__module__.partition(".")[0] in _OPAQUE_PACKAGES:
+        elif isinstance(item, _OPAQUE) or _top(type(item).__module__) in _OPAQUE_PACKAGES:
             pass
         elif isinstance(item, (np.random.Generator, np.random.RandomState, random.Random)):
             self.generators.append(item)
@@ -109,7 +114,7 @@ class Reach:
         elif isinstance(item, functools.partial):
             self._follow(label, [item.func, item.args, item.keywords])
         elif isinstance(item, types.ModuleType):
-            if not _is_library(item.__name__):
+            if self._is_users(item.__name__):
                 self._modules.append((label, item))
         elif isinstance(item, type):
             self._visit_class(item)
@@ -121,7 +126,7 @@ class Reach:
             self._visit_object(label, item)
 
     def _visit_function(self, function: types.FunctionType) -> None:
-        is_users = function is self.roots[0] or not _is_library(function.__module__)
+        is_users = function is self.roots[0] or self._is_users(function.__module__)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
             self.containers.append((name, cell))
             self._follow(name, get_referents(cell))
@@ -136,7 +141,7 @@ class Reach:
                 self._watch_values(function.__name__, function, vars(function))
 
     def _visit_class(self, kind: type) -> None:
-        if not _is_library(kind.__module__):
+        if self._is_users(kind.__module__):
             (attributes,) = get_referents(vars(kind))  # the dict behind the read-only proxy
             self.containers.append((kind.__name__, attributes))
             functions = (types.FunctionType, staticmethod, classmethod, property)
@@ -166,7 +171,7 @@ class Reach:
             self._watch_values(label, item, item)
         if isinstance(getattr(item, "__dict__", None), dict):
             self._watch_values(label, item, vars(item))
-        if not _is_library(type(item).__module__):
+        if self._is_users(type(item).__module__):
             for kind in type(item).__mro__:
                 for name, member in vars(kind).items():
                     if isinstance(member, types.MemberDescriptorType):  # a slot
@@ -176,10 +181,12 @@ class Reach:
             self._follow(label, [type(item)])
 
 
+def _top(module_name: str | None) -> str:
+    return (module_name or "").partition(".")[0]
+
+
 @functools.cache
-def _is_library(module_name: str | None) -> bool:
-    """Whether a module is ours, Python's or an installed package, whose globals are taken to be fixed."""
-    top = (module_name or "").partition(".")[0]
+def _is_library(top: str) -> bool:
     path = getattr(sys.modules.get(top), "__file__", None) or ""
     installed = "site-packages" in path or "dist-packages" in path
     return top != "__main__" and (installed or top == _PACKAGE or top in sys.stdlib_module_names)

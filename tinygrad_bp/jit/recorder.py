@@ -29,6 +29,7 @@ class Recorder:
         self.active = True
         self.failure: str | None = None
         self.steps: list[Step] = []
+        self.constants: dict[int, int] = {}  # by id; the steps keep the values alive
         self.tape = Tape(self)
         self.inputs: list[Step] = []
         self.state: list[Storage] = []  # the state that has an input slot, after the arguments' slots
@@ -74,7 +75,10 @@ class Recorder:
             if value.viewed is not None and value.viewed[0].version != value.viewed[1]:
                 self.give_up("it uses a view of an array after writing to that array")
             return value.index
-        return self.append(constant(snapshot(plain(value))))
+        copy = snapshot(plain(value))  # the same object each time, for a large array that has not changed
+        if id(copy) not in self.constants:
+            self.constants[id(copy)] = self.append(constant(copy))
+        return self.constants[id(copy)]
 
     def note(self, op: Op, args: Sequence[Array], settings: dict[str, Any], value: Any) -> Array:
         if not _is_real(value) or any(isinstance(setting, Box) for setting in settings.values()):

@@ -46,7 +46,7 @@ class Recording:
                     recorder.stage_values(self.values, state)
                 result = call.made_on(function, leaves)
                 outputs, self.structure = flatten(result)
-                # For each leaf of the result: Tensor, Value, np.ndarray, np.generic, float, or (a fixed value,).
+                # For each leaf of the result, its type or (its fixed value,).
                 self.kinds: list[Any] = []
                 indices = [index for leaf in outputs if (index := self._output(leaf, recorder)) is not None]
                 if recorder.active and self.values:
@@ -134,7 +134,7 @@ class Recording:
         self.tensors = {at: t for at, t in self.tensors.items() if t is first.tensors[at] and t in reachable}
 
     def follows_set_up(self, first: "Recording") -> bool:
-        """Whether `first` made state that this call used, as lazy initialisation does. That may happen once."""
+        """Whether `first` made state that this call used, as lazy set-up does. It may happen once."""
         self.retried = not first.retried and any(id(place) in first.survivors for place in self.state)
         return self.retried
 

@@ -136,6 +136,7 @@ class Replay:
         if any(storage._value is None for storage in storages.state):
             return False
         for storage in storages.state:
+            storage._lent = storage._lent and storage.is_shared()
             if not storage._lent:
                 storage._value = _tidy(storage._value)
         for storage in storages.updated:

@@ -1,4 +1,4 @@
-"""Rewrites a program into a shorter one with the same results: constants folded, repeats and dead steps gone."""
+"""Shortens a program without changing its results: constants folded, repeats and dead steps gone."""
 
 import dataclasses
 from collections.abc import Hashable
@@ -93,7 +93,7 @@ class _Rewriter:
         if op is not checked_index and all(map(self._is_known, step.args)):
             if step.size <= max([1 << 16, *[arg.size for arg in args]]):
                 return self._folded(step)
-        if op in (matmul_op, contract, sum_op) and not args[0].size:
+        if op in (matmul_op, contract, sum_op, put_add) and not args[0].size:
             return self._spread(self.add(constant(step.dtype.type(0))), step.shape)
         if op in (matmul_op, contract):
             return step._replace(args=tuple([self._cast(arg, step.dtype) for arg in step.args]))

@@ -58,7 +58,7 @@ def _at_least(x: Vector, limit: float) -> Vector:
 
 
 def _nearest(x: Vector, factor: float) -> tuple[Vector, Vector]:
-    """x * factor rounded to a whole number, as a float and as an integer: adding 1.5 * 2**mantissa does both."""
+    """x * factor rounded, as a float and as an integer: adding 1.5 * 2**mantissa gives both."""
     shift = 1.5 * 2.0 ** np.finfo(x.dtype).nmant
     shifted = x.times_plus(factor, shift)
     integers = INT32 if x.dtype == FLOAT32 else INT64

@@ -10,11 +10,11 @@ import numpy as np
 from ..interpreter import Interpreter, counted, rows, run_step
 from ..program import CONSTANT, INPUT, Program
 from . import arrays, threads
+from .fusion import OnNumPy
 from .machine import compiled, host
 from .memory import ALIGNMENT, arena_size, write_to_slots
 from .module import ModuleWriter, is_tiny
-from .fusion import OnNumPy
-from .schedule import Schedule
+from .schedule import schedule
 from .views import View
 
 # After about this much work the draft is compiled again in full. The results are the same, bit for bit.
@@ -31,9 +31,9 @@ class Executable:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.machine = machine = host()
-        schedule = Schedule(program, machine)
-        self.launches = write_to_slots(schedule.launches, schedule.results, machine)
-        self._make_arena(arena_size(self.launches, schedule.status.buffer))
+        launches, results, status = schedule(program, machine)
+        self.launches = write_to_slots(launches, results, machine)
+        self._make_arena(arena_size(self.launches, status))
         kernels = [launch.kernel for launch in self.launches]
         self.on_numpy = [kernel.step.op.name for kernel in kernels if isinstance(kernel, OnNumPy)]
         self.parallel = any(not isinstance(kernel, OnNumPy) and kernel.parts > 1 for kernel in kernels)

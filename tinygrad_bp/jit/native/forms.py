@@ -60,7 +60,7 @@ def fixed_power(x: Vector, exponent: float) -> Vector:
         return x.call("sqrt")
     if exponent < 0:
         return fixed_power(1 / x, -exponent)
-    return math.prod([x] * int(exponent - 1), start=x) if exponent else x.like(1)  # type: ignore[call-overload]
+    return math.prod([x] * int(exponent - 1), start=x) if exponent else x.like(1)
 
 
 _RELATIONS = {

@@ -127,8 +127,13 @@ class Group:
         )
         dtypes = tuple([view.buffer.dtype for view in self.views])
         loop = Loop(dtypes, tuple(axes), lanes, tuple(self.instructions), tuple(self.stores), 1)
-        if cycles >= PARALLEL_CYCLES / 2 and not loop.is_transposition():
-            loop = loop._replace(parts=max(1, min(machine.threads, self._independent_trips(axes, lanes))))
+        if loop.is_transposition():
+            cycles *= 3
+            parts = loop.transposing_parts(machine.threads)
+        else:
+            parts = max(1, min(machine.threads, self._independent_trips(axes, lanes)))
+        if cycles >= PARALLEL_CYCLES / 2:
+            loop = loop._replace(parts=parts)
         return Launch(loop, self.views, cycles, may_fail=self.status is not None)
 
     def _independent_trips(self, axes: list[Axis], lanes: int) -> int:
@@ -140,6 +145,6 @@ class Group:
             if store.how == "add":
                 others = [axis for axis in axes if axis is not shared]
                 reach = sum((axis.size - 1) * abs(axis.strides[store.pointer]) for axis in others)
-                if store.index is not None or abs(shared.strides[store.pointer]) <= reach:
+                if store.scatter is not None or abs(shared.strides[store.pointer]) <= reach:
                     return 1
         return shared.size // lanes if shared is axes[-1] else shared.size

@@ -33,7 +33,7 @@ class Store(NamedTuple):
     value: int
     pointer: int
     how: str = "set"  # or "add", or a reduction's name
-    index: tuple[int, int] | None = None  # a scatter's index pointer and stride
+    scatter: tuple[int, int] | None = None  # the index pointer and stride
 
 
 class Loop(NamedTuple):
@@ -48,9 +48,15 @@ class Loop(NamedTuple):
 
     def emit(self, f: Function, pointers: list[Pointer]) -> None:
         if self.is_transposition():
-            copy(f, self.axes, *pointers)
+            copy(f, self.axes, pointers[0], pointers[1], self.parts)
         else:
             _Emitter(self, f, pointers).emit()
+
+    def transposing_parts(self, threads: int) -> int:
+        """`copy` shares out the outermost axis that its blocks do not span, or else the last."""
+        *outer, written = self.axes
+        outer.remove(next(axis for axis in outer if axis.strides[0] == 1))
+        return max(1, min(threads, outer[0].size if outer else written.size // 16))
 
     def is_transposition(self) -> bool:
         plain = len(self.instructions) == 1 and self.stores == (Store(0, 1),) and len(self.dtypes) == 2
@@ -141,7 +147,7 @@ class _Emitter:
         return [self.f.constant(neutral(how, dtype), dtype, padded(count))]
 
     def _point(self, pointers: list[Pointer], count: int, totals: list[Vector]) -> list[Vector]:
-        """One vector's worth of work. Every load comes before every store, so a slot can be updated in place."""
+        """One vector's work. Every load comes before every store, so a slot can be updated in place."""
         f, strides = self.f, self.vector.strides
         values: list[Vector] = []
         for at, instruction in enumerate(self.loop.instructions):
@@ -159,10 +165,11 @@ class _Emitter:
                 totals = [REDUCTIONS[store.how](totals[0], value.to(totals[0].dtype))]
                 continue
             value = value.to(target.dtype)
-            if store.index is not None:
-                target = self._indexed(target, pointers, *store.index)
+            if store.scatter is not None:
+                target = self._indexed(target, pointers, *store.scatter)
             if store.how == "add":
-                value = f.load(target, count, stride) + value
+                earlier = f.load(target, count, stride)
+                value = earlier | value if value.dtype.kind == "b" else earlier + value
             f.store(value, target, count, stride)
         return totals
 

@@ -60,7 +60,7 @@ def _kernel_definition(name: str, kernel: Any, body: Function, draft: bool) -> s
 
 
 class ModuleWriter:
-    """A `draft` skips most of LLVM's optimisation: it compiles in 60% of the time and runs about 15% slower."""
+    """A `draft` skips most of LLVM's passes: it compiles in 60% of the time and runs 15% slower."""
 
     def __init__(self, program: Program, launches: Sequence[Launch], machine: Machine, draft: bool) -> None:
         self.program, self.launches = program, launches
@@ -113,16 +113,17 @@ class ModuleWriter:
             elif kernel.parts == 1:
                 f.do(f"call void @{self.names[kernel]}({', '.join([f'ptr {p.name}' for p in pointers])})")
             else:
-                for at, pointer in enumerate(pointers):
-                    f.do(
-                        f"store ptr {pointer.name}, ptr {f.emit(f'getelementptr ptr, ptr {self.packed}, i64 {at}')}"
-                    )
-                share = f"inttoptr (i64 {threads.runtime().address('share')} to ptr)"
-                f.do(
-                    f"call void {share}(ptr %pool, ptr @{self.names[kernel]}, ptr {self.packed}, i64 {kernel.parts})"
-                )
+                self._share(self.names[kernel], pointers, kernel.parts)
             if launch.may_fail:
                 self._return_if(f.emit(f"icmp ne i64 {f.emit('load i64, ptr %arena')}, 0"), row)
+
+    def _share(self, name: str, pointers: list[Pointer], parts: int) -> None:
+        f = self.f
+        for at, pointer in enumerate(pointers):
+            place = f.emit(f"getelementptr ptr, ptr {self.packed}, i64 {at}")
+            f.do(f"store ptr {pointer.name}, ptr {place}")
+        share = f"inttoptr (i64 {threads.runtime().address('share')} to ptr)"
+        f.do(f"call void {share}(ptr %pool, ptr @{name}, ptr {self.packed}, i64 {parts})")
 
     def _pointer(self, view: View, row: str) -> Pointer:
         f, buffer = self.f, view.buffer

@@ -65,8 +65,8 @@ def advanced(f: Function, pointers: Sequence[Pointer], axis: Axis, steps: int | 
     return [f.moved(pointer, steps, stride) for pointer, stride in zip(pointers, axis.strides)]
 
 
-def copy(f: Function, axes: Sequence[Axis], source: Pointer, target: Pointer) -> None:
-    """Copy between two layouts; the last axis is the target's innermost. Changes of axis happen in registers."""
+def copy(f: Function, axes: Sequence[Axis], source: Pointer, target: Pointer, parts: int = 1) -> None:
+    """Copy between layouts, transposing blocks in registers. The last axis is the target's innermost."""
     *outer, written = axes
     width = f.machine.lanes(source.dtype) if source.dtype.itemsize >= 4 else 16
     count = min(width, written.size)
@@ -82,12 +82,12 @@ def copy(f: Function, axes: Sequence[Axis], source: Pointer, target: Pointer) ->
         for at, column in enumerate(_transposed(rows)[:length]):
             f.store(column, f.moved(pointers[1], at * read.strides[1]), count, written.strides[1])
 
-    if read is None:
-        nest(f, outer, [source, target], lambda at, _: sweep(f, written, at, row, step=count, overlap=True))
-    else:
+    body: Body = row
+    if read is not None:
         outer.remove(read)
-        along = lambda at, _: sweep(f, read, at, block, step=min(width, read.size), overlap=True)
-        nest(f, outer, [source, target], lambda at, _: sweep(f, written, at, along, step=count, overlap=True))
+        body = lambda pointers, _: sweep(f, read, pointers, block, step=min(width, read.size), overlap=True)
+    rows = lambda at, _: sweep(f, written, at, body, step=count, overlap=True, parts=1 if outer else parts)
+    nest(f, outer, [source, target], rows, parts=parts)
 
 
 def _transposed(rows: list[Vector]) -> list[Vector]:

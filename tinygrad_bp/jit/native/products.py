@@ -16,9 +16,9 @@ A, B, OUT, ADDEND, PANEL = range(5)  # the kernel's pointers
 class Product(NamedTuple):
     """out = addend + the sum over `summed` of a * b.
 
-    A tile is `tile_rows` by `tile_columns` results. Vectors run along the columns, with a's element broadcast;
-    or, with `dots`, along the last summed axis, and their lanes are added up at the end. The last tile of an
-    axis overlaps the one before, so one piece of code serves them all.
+    A tile is `tile_rows` by `tile_columns` results. Vectors run along the columns, with a's element
+    broadcast; or, with `dots`, along the last summed axis, and their lanes are added up at the end. The last
+    tile of an axis overlaps the one before, so one piece of code serves them all.
     """
 
     dtypes: tuple[np.dtype, ...]
@@ -27,15 +27,15 @@ class Product(NamedTuple):
     inner: tuple[Axis, ...]  # loops between the columns and the rows, along which b does not move
     rows: Axis
     summed: tuple[Axis, ...]
-    tile_rows: int
-    tile_columns: int
     lanes: int
     dots: bool
-    chains: int  # independent sums per result, which hide the latency of a small tile
-    packs: bool  # each panel of b's columns is first copied into the order in which it is read
     adds: bool
-    parts: int
-    shared: str  # the loop that the parts divide: "outer", "columns", "inner" or "rows"
+    tile_rows: int = 1
+    tile_columns: int = 1
+    chains: int = 1  # independent sums per result, which hide the latency of a small tile
+    packs: bool = False  # each panel of b's columns is first copied into the order in which it is read
+    parts: int = 1
+    shared: str = ""  # the loop that the parts divide: "outer", "columns", "inner" or "rows"
 
     @property
     def panel_size(self) -> int:

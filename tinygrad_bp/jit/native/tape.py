@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...ops.record import OPERATIONS, Op
+from ..scalars import ACCUMULATE
 from .forms import FORMS
 from .ir import BOOL, FLOAT64, INT32, Function, Pointer
 from .nests import advanced, copy
@@ -22,8 +24,9 @@ class TapeLoop(NamedTuple):
     parts: int = 1
 
     @staticmethod
-    def can_run(name: str) -> bool:
-        return name in FORMS and ("f" in FORMS[name][0] or name.startswith("logical"))
+    def can_run(op: Op) -> bool:
+        ours = op is ACCUMULATE or OPERATIONS.get(op.name) is op
+        return ours and op.name in FORMS and ("f" in FORMS[op.name][0] or op.name.startswith("logical"))
 
     def emit(self, f: Function, pointers: list[Pointer]) -> None:
         inputs, entries, registers = pointers

@@ -14,7 +14,8 @@ import numpy as np
 
 from .machine import MachineCode, host
 
-_LINE = 16  # words; each mailbox has its own cache lines: state, function, pointers. Line 0 holds the `busy` flag.
+# Each mailbox (state, kernel, pointers) has cache lines of its own. In place of the first is the busy flag.
+_LINE = 16  # words
 _IDLE, _OFFERED, _TAKEN = 0, 1, 2
 _SPINS = 4000  # about 300 us, which spans the Python between two calls of a training step
 _PAUSE = "call void @llvm.x86.sse2.pause()" if platform.machine().lower() in ("x86_64", "amd64") else ""
@@ -157,8 +158,8 @@ class Pool:
 
     def _help(self, part: int, alarm: threading.Event) -> None:
         while alarm.wait(timeout=0.5):
-            self.serve(self.address, part)
             alarm.clear()
+            self.serve(self.address, part)
         self.alarms[part] = None
 
 

@@ -24,7 +24,7 @@ _UNIT = Axis(1, (0, 0, 0, 0))
 
 
 class Contraction(NamedTuple):
-    """The strides of a, b and the addend along each axis of the result, and of a and b along the summed ones."""
+    """`free` has the strides of a, b and the addend along each axis of the result."""
 
     shape: Shape
     free: tuple[tuple[int, int, int], ...]
@@ -93,11 +93,16 @@ def _kernels(problem: Contraction, axes: list[Axis], machine: Machine) -> Iterat
             if a_only:
                 inner.remove(rows)
             lanes = min(machine.lanes(dtype), padded((last if dots else columns).size))
-            kernel = Product(
-                (dtype,) * 5, outer, columns, tuple(inner), rows, (*summed, last), 1, 1, lanes, dots, 1, False,
-                problem.adds, 1, "",
-            )  # fmt: skip
+            loops = outer, columns, tuple(inner), rows, (*summed, last)
+            kernel = Product((dtype,) * 5, *loops, lanes=lanes, dots=dots, adds=problem.adds)
             yield min(_tiles(kernel, machine), key=lambda option: option[0])
+
+
+def is_far(kernel: Product) -> bool:
+    """Whether a's successive terms lie a multiple of 1 KB apart, which crowds them into a few cache sets."""
+    last = kernel.summed[-1]
+    distance = abs(last.strides[A]) * kernel.dtypes[A].itemsize
+    return last.size >= 128 and distance >= 1024 and distance % 1024 == 0
 
 
 def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]:
@@ -110,6 +115,7 @@ def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]
     outer = math.prod([axis.size for axis in kernel.outer])
     inner = math.prod([axis.size for axis in kernel.inner])
     load = lambda stride: 1 if dots or stride in (0, 1) else 3 if abs(stride) <= 4 else 2 * count
+    far = 1.3 if is_far(kernel) else 1
     gathers = load(columns.strides[B]) > 1
     scattered = depth * max(abs(axis.strides[B]) for axis in kernel.summed) * size > _CACHED_BYTES
     transposes = any(axis.strides[B] == 1 and axis.size >= 4 for axis in kernel.summed)
@@ -147,11 +153,11 @@ def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]
                 cycles = outer * panels * (reuse * (steps * step + 2 * lines + finish + 6) + packing)
                 # A smaller tile compiles sooner, so it wins a near tie.
                 choice = kernel._replace(tile_rows=height, tile_columns=width, chains=chains, packs=packs)
-                yield cycles * (1 + sums / 400) + 10 * packs, choice
+                yield far * cycles * (1 + sums / 400) + 10 * packs, choice
 
 
 def _shared_out(kernel: Product, cycles: float, machine: Machine) -> Product:
-    """Divide the loop that splits most evenly among the threads. Each result is still summed by one thread."""
+    """Give the threads the loop that splits most evenly. Each result is still summed by one thread."""
     parts = min(machine.threads, int(2 * cycles // PARALLEL_CYCLES))
     trips = {
         "outer": kernel.outer[0].size if kernel.outer else 1,
