@@ -110,6 +110,7 @@ CHANCES, CLASS_WEIGHTS = rng.uniform(size=(4, 5)), rng.uniform(size=5)
 SHARES = CHANCES / CHANCES.sum(axis=1, keepdims=True)
 PADDED = np.array([[False, False, True], [False, False, False]])
 FUTURE = ~np.tri(3, dtype=bool)
+MASKS = {"key_padding_mask": PADDED, "attn_mask": FUTURE}
 
 CASES = [
     *[case(name, on=X) for name in "Sigmoid Tanh ReLU LeakyReLU ELU SELU GELU SiLU Mish Hardtanh".split()],
@@ -160,7 +161,7 @@ CASES = [
     case("RNNCell", 5, 3, on=[X, normal(4, 3)]),
     case("GRUCell", 5, 3, on=X[0]),
     case("LSTMCell", 5, 3, on=[X, (normal(4, 3), normal(4, 3))]),
-    case("MultiheadAttention", 4, 2, on=[SEQUENCES] * 3, call={"key_padding_mask": PADDED, "attn_mask": FUTURE}),
+    case("MultiheadAttention", 4, 2, on=[SEQUENCES] * 3, call=MASKS),
     case(
         "MultiheadAttention", 4, 2, kdim=3, vdim=5, batch_first=True,
         on=[SEQUENCES, normal(3, 6, 3), normal(3, 6, 5)],
@@ -174,6 +175,8 @@ CASES = [
     case("L1Loss", reduction="sum", on=[X, CHANCES]),
     case("HuberLoss", delta=2.0, on=[X, CHANCES]),
     case("SmoothL1Loss", beta=2.0, on=[X, CHANCES]),
+    case("KLDivLoss", reduction="batchmean", on=[X, SHARES]),
+    case("KLDivLoss", reduction="none", log_target=True, on=[X, -CHANCES]),
     case("BCELoss", weight=CLASS_WEIGHTS, on=[CHANCES, SHARES]),
     case("BCEWithLogitsLoss", on=[X, CHANCES]),
     case("BCEWithLogitsLoss", weight=SHARES, reduction="none", pos_weight=CLASS_WEIGHTS, on=[X, CHANCES]),
@@ -258,9 +261,10 @@ def agree_or_both_refuse(ours, theirs, x):
         compare(ours, theirs, x, compiled=False)
 
 
-def test_convolution_in_many_blocks():
+@pytest.mark.parametrize("batch", [8, 4], ids=["together", "one by one"])
+def test_convolution_in_many_blocks(batch):
     ours, theirs = twins("Conv2d", 6, 4, 5, stride=(2, 1), padding=1, groups=2)
-    compare(ours, theirs, normal(8, 6, 41, 30), compiled=False)
+    compare(ours, theirs, normal(batch, 6, 71, 40), compiled=False)
 
 
 @given(

@@ -16,7 +16,16 @@ def operand(x: Any) -> Array:
         return x
     if isinstance(x, (list, tuple)) and _holds_box(x):
         return np.stack([operand(item) for item in x])
-    return real_array(x)
+    return real_array(_frame_values(x) if hasattr(x, "columns") else x)
+
+
+def _frame_values(frame: Any) -> np.ndarray:
+    """A data frame's numbers. NumPy would see a mix of column types as objects."""
+    text = [name for name, dtype in frame.dtypes.items() if dtype.kind not in "fiub"]
+    if text:
+        raise TypeError(f"Expected numbers, but the columns {text} hold other things. Encode or drop them.")
+    values = frame.to_numpy()
+    return frame.to_numpy(dtype=float, na_value=np.nan) if values.dtype == object else values
 
 
 def _holds_box(items: Any) -> bool:

@@ -37,7 +37,7 @@ class Tanh(Module):
         return F.tanh(x, self.gain)
 
     def extra_repr(self) -> str:
-        return "" if self.gain == 1 else f"gain={self.gain}"
+        return "" if isinstance(self.gain, (int, float)) and self.gain == 1 else f"gain={self.gain}"
 
 
 class SymmetricSigmoid(Module):

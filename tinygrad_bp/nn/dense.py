@@ -56,7 +56,7 @@ class MLP(Sequential):
             )
         self.sizes = tuple([count(size, "Each of sizes") for size in sizes])
         activation_module(activation)  # a wrong name is an error even with no hidden layer
-        layers = []
+        layers: list[Module] = []
         for depth, (inputs, outputs) in enumerate(zip(self.sizes, self.sizes[1:]), start=2):
             layers.append(Linear(inputs, outputs, bias, dtype))
             after = output if depth == len(self.sizes) else activation

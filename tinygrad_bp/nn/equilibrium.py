@@ -22,15 +22,18 @@ class Equilibrium(Module):
     does not grow with the number of iterations. `feedback[i, j]` leads from unit j to unit i. The layer
     returns the units listed in `output_units`, or all `out_features` of them. If a relaxation has not reached
     `tol` after `max_iter` rounds, it raises `tb.ConvergenceError`.
+
+    Each round moves the fraction `step` of the way to the new value, an Euler step of Pineda's dynamics
+    dy/dt = activation(...) - y. Smaller steps calm oscillation, and change neither the rest nor its gradient.
     """
 
     _shown = ("in_features", "out_features")
-    _shown_unless = {"output_units": None, "tol": None, "max_iter": 1000}
+    _shown_unless = {"output_units": None, "step": 1, "tol": None, "max_iter": 1000}
 
     def __init__(
-        self, in_features: int, out_features: int, activation: Any = "tanh", bias: bool = True, *,
-        output_units: Sequence[int] | None = None, tol: float | None = None, max_iter: int = 1000,
-        dtype: Any = None,
+        self, in_features: int, out_features: int, activation: Any = "sigmoid", bias: bool = True, *,
+        output_units: Sequence[int] | None = None, step: float = 1.0, tol: float | None = None,
+        max_iter: int = 1000, dtype: Any = None,
     ) -> None:  # fmt: skip
         self.in_features = count(in_features, "in_features")
         self.out_features = units = count(out_features, "out_features")
@@ -41,6 +44,9 @@ class Equilibrium(Module):
                 raise ValueError(
                     f"output_units must list units from 0 to {units - 1}, but is {output_units}."
                 )
+        if not 0 < step <= 1:
+            raise ValueError(f"step must be above 0 and at most 1, but got {step}.")
+        self.step = float(step)
         self.tol = tol
         self.max_iter = count(max_iter, "max_iter")
         self.weight = init.uniform_parameter((units, in_features), in_features, dtype)
@@ -51,6 +57,10 @@ class Equilibrium(Module):
 
     def forward(self, x: Array) -> Array:
         drive = F.linear(x, self.weight, self.bias)
-        update = lambda y: self.activation(drive + F.linear(y, self.feedback))
+
+        def update(y: Array) -> Array:
+            target = self.activation(drive + F.linear(y, self.feedback))
+            return target if self.step == 1 else y + self.step * (target - y)
+
         rest = fixed_point(update, np.zeros(drive.shape, drive.dtype), tol=self.tol, max_iter=self.max_iter)
         return as_tensor(rest if self.output_units is None else rest[..., self.output_units])

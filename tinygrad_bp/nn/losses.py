@@ -50,6 +50,17 @@ class SmoothL1Loss(_Loss):
         return F.smooth_l1_loss(input, target, self.reduction, self.beta)
 
 
+class KLDivLoss(_Loss):
+    """The divergence of target probabilities from log-probabilities, given `reduction="batchmean"`."""
+
+    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
+        self.reduction = choice(reduction, "reduction", *REDUCTIONS, "batchmean")
+        self.log_target = log_target
+
+    def forward(self, input: Array, target: Array) -> Array:
+        return F.kl_div(input, target, self.reduction, self.log_target)
+
+
 class _WeightedLoss(_Loss):
     weight: Array
 

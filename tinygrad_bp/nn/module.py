@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ..engine.storage import real_array
 from ..engine.substitution import substituted
 from ..engine.tensor import Tensor
 from ..ops.mode import current
-from ..ops.record import Array, Box, concrete, shape_of
+from ..ops.record import Array
+from ._loading import KeyReport, load, stand_ins
 from .overview import Summary, summary
 
 
@@ -59,13 +59,6 @@ def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
 
 
-class KeyReport(NamedTuple):
-    """What `load_state_dict(strict=False)` passed over."""
-
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-
 class Module:
     """The base class of layers and models: assign parameters and modules as attributes, and write `forward`.
 
@@ -103,6 +96,19 @@ class Module:
             replacement = hook(self, args, out)
             out = out if replacement is None else replacement
         return out
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Assignment must not take a parameter or a buffer out of the model unnoticed."""
+        old = vars(self).get(name)
+        if value is not None and value is not old:
+            if name in self._buffers and not isinstance(value, Tensor):
+                value = Tensor(value)
+            elif isinstance(old, Parameter) and not (isinstance(value, Tensor) and _is_parameter(value)):
+                raise TypeError(
+                    f"{name} is a parameter, and a {type(value).__name__} put in its place would not be "
+                    f"trained or saved. Assign to {name}.data, or wrap the value in nn.Parameter."
+                )
+        super().__setattr__(name, value)
 
     def register_forward_hook(self, hook: Callable[..., Any]) -> "Hook":
         """Call `hook(module, args, output)` after each call; a result other than None replaces the output."""
@@ -202,10 +208,8 @@ class Module:
             raise TypeError(f"train() takes True or False, not {type(mode).__name__}. To train, use tb.fit.")
         self.training = bool(mode)
         for child in self.children():
-            if not any(module is self for module in child.modules()):
+            if child.training != mode or not any(module is self for module in child.modules()):  # no loops
                 child.train(mode)  # a subclass may override it, to keep a part frozen
-            elif child.training != mode:  # it refers back to us
-                child.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -251,41 +255,7 @@ class Module:
         If anything does not fit, the error lists it all and nothing is changed. With `strict=False`, missing
         and unexpected keys are passed over and returned.
         """
-        if not isinstance(state, Mapping):
-            raise TypeError(
-                f"load_state_dict needs a dict of arrays, but got {type(state).__name__}. Pass "
-                "model.state_dict() or tb.load(path)."
-            )
-        tensors = dict(self._tensors("parameter", "saved"))
-        values: dict[int, tuple[str, np.ndarray]] = {}
-        faults = []
-        for name in filter(state.__contains__, tensors):
-            try:
-                value = _fitted(state[name], tensors[name])
-                twin, earlier = values.setdefault(id(tensors[name]), (name, value))
-                if earlier is not value and not np.array_equal(earlier, value, equal_nan=True):
-                    raise ValueError(f"the model ties it to {twin}, but their values differ")
-            except (TypeError, ValueError) as error:
-                faults.append(f"{name}: {error}")
-        report = KeyReport(
-            [name for name, tensor in tensors.items() if id(tensor) not in values and name not in state],
-            [name for name in state if name not in tensors],
-        )
-        if strict:
-            faults += [
-                f"{name}: missing; the model has {tensors[name].shape}" for name in report.missing_keys
-            ]
-            faults += [f"{name}: unexpected{_shape_note(state[name])}" for name in report.unexpected_keys]
-        if faults:
-            raise ValueError(
-                "\n  ".join(
-                    [f"The state does not fit this {type(self).__name__}, which is unchanged:", *faults]
-                )
-                + "\nBuild the model as it was saved, or pass strict=False to load only the keys in common."
-            )
-        for name, value in values.values():
-            tensors[name].data = value
-        return report
+        return load(dict(self._tensors("parameter", "saved")), state, strict)
 
     # Printing
 
@@ -329,23 +299,6 @@ class Hook(NamedTuple):
         self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self.function)
 
 
-def _shape_note(value: Any) -> str:
-    return f"; the state has {tuple(value.shape)}" if hasattr(value, "shape") else ""
-
-
-def _fitted(value: Any, tensor: Tensor) -> np.ndarray:
-    """A saved value in the tensor's dtype, or an error that says why it does not fit."""
-    value = real_array(concrete(value, "load_state_dict()"))
-    if value.shape != tensor.shape:
-        raise ValueError(f"the state has shape {value.shape}, but the model has {tensor.shape}")
-    with np.errstate(all="ignore"):
-        converted = value.astype(tensor.dtype)
-    lost = np.isinf(converted) & np.isfinite(value) if tensor.dtype.kind == "f" else converted != value
-    if lost.any():
-        raise ValueError(f"the value {value[lost].flat[0]} cannot be held in the model's {tensor.dtype}")
-    return converted
-
-
 def float_dtype(dtype: Any) -> np.dtype:
     """A layer's `dtype=` argument, which is float64 by default."""
     dtype = np.dtype(dtype)
@@ -362,24 +315,5 @@ def functional_call(
     This makes a model a function of its weights, for `tb.grad`, `tb.vmap` and the other transforms. `args` is
     a tuple or one argument. The model's own tensors are back in place afterwards.
     """
-    if not isinstance(params, Mapping):
-        raise TypeError(
-            f"functional_call needs a dict from names to values, but got {type(params).__name__}. Start from "
-            "model.state_dict() or dict(model.named_parameters())."
-        )
-    tensors = dict(model._tensors("parameter", "saved", "unsaved"))
-    chosen: dict[int, str] = {}
-    for name, value in params.items():
-        if name not in tensors:
-            raise ValueError(f"The model has no parameter or buffer {name!r}; it has {', '.join(tensors)}.")
-        if shape_of(value) != tensors[name].shape:
-            raise ValueError(f"{name} needs shape {tensors[name].shape}, but got {shape_of(value)}.")
-        twin = chosen.setdefault(id(tensors[name]), name)
-        other = params[twin]
-        if other is not value and (isinstance(value, Box) or not np.array_equal(other, value)):
-            raise ValueError(
-                f"{twin} and {name} are one tied tensor, but got two values. Pass one of the names, as "
-                "dict(model.named_parameters()) does."
-            )
-    with substituted([tensors[name] for name in chosen.values()], [params[name] for name in chosen.values()]):
+    with substituted(*stand_ins(dict(model._tensors("parameter", "saved", "unsaved")), params)):
         return model(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))

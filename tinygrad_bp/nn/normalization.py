@@ -5,13 +5,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from ..engine.storage import real_array
 from ..engine.tensor import Tensor
 from ..ops.mode import changed
 from ..ops.record import Array, Shape, concrete
 from ..ops.shapes import as_shape
 from . import functional as F
-from ._arguments import count, floats, fraction, in_dtype
+from ._arguments import count, floats, fraction, in_dtype, operand
+from .functional.normalization import update_statistic
 from .module import Module, Parameter, float_dtype
 
 
@@ -107,12 +107,15 @@ class _BatchNorm(Module):
         batches, momentum = self.num_batches_tracked, self.momentum
         updating = self.training and self.track_running_stats
         if updating and momentum is None:
-            momentum = 1 / in_dtype(batches + 1, x.dtype)
-        running = (None, None) if self.training and not updating else (self.running_mean, self.running_var)
-        from_batch = self.training or self.running_mean is None
-        out = F.batch_norm(x, *running, self.weight, self.bias, from_batch, momentum, self.eps)  # type: ignore[arg-type]
+            momentum = 1 / in_dtype(batches + 1, x.dtype)  # a plain average
+        mean, variance = (
+            (None, None) if self.training and not updating else (self.running_mean, self.running_var)
+        )
+        out = F.batch_norm(
+            x, mean, variance, self.weight, self.bias, self.training or mean is None, momentum, self.eps
+        )
         if updating:
-            batches.data = batches + 1
+            update_statistic(batches, batches + 1)
         return out
 
 
@@ -155,14 +158,7 @@ class Standardize(Module):
             self.fit(data)
 
     def _rows(self, data: Any) -> np.ndarray:
-        if hasattr(data, "columns"):  # a frame, whose nullable columns NumPy would see as objects
-            text = [name for name, dtype in data.dtypes.items() if dtype.kind not in "fiub"]
-            if text:
-                raise TypeError(
-                    f"Standardize needs numbers, but columns {text} hold others. Encode or drop them."
-                )
-            data = data.to_numpy(dtype=float, na_value=np.nan)
-        array = real_array(concrete(data, "Standardize.fit")).astype(float)
+        array = np.asarray(concrete(operand(data), "Standardize.fit"), float)
         if array.ndim < 2 or not array.size:
             raise ValueError(
                 f"Standardize needs at least one row of features, but got shape {array.shape}. Make a single "

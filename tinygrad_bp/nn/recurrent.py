@@ -98,10 +98,10 @@ class _Gated(_Recurrence):
 
     def _step(self, drive: Array, state: State, weight: Array, bias: Array) -> State:
         (h,), size = state, self.hidden_size
-        drive_gates, drive_new = _gates(drive, 2 * size)
-        own_gates, own_new = _gates(F.linear(h, weight, bias), 2 * size)
-        reset, update = _gates(sigmoid(drive_gates + own_gates), size)
-        new = tanh(drive_new + reset * own_new)
+        reset, update, new = _gates(drive, size)
+        own_reset, own_update, own_new = _gates(F.linear(h, weight, bias), size)
+        update = sigmoid(update + own_update)
+        new = tanh(new + sigmoid(reset + own_reset) * own_new)
         return (new + update * (h - new),)
 
 

@@ -29,7 +29,7 @@ def attention_weights(
     """How much each query takes from each key. A boolean mask is True where it may look."""
     scores = (query * (1 / math.sqrt(query.shape[-1]) if scale is None else scale)) @ flipped(key)
     shape = scores.shape
-    for mask in [*masks, np.tri(*shape[-2:], dtype=bool)] if is_causal else masks:
+    for mask in [*masks, np.tri(*shape[-2:], dtype=np.bool_)] if is_causal else masks:
         sizes = zip(mask.shape[::-1], shape[::-1])
         if len(mask.shape) > len(shape) or any(size not in (1, other) for size, other in sizes):
             raise ValueError(

@@ -96,7 +96,11 @@ def _marked(labels: Array, x: Array, axis: int, ignore_index: int | None) -> tup
         labels = cast(labels, dtype=np.dtype(np.int64))
     labels = reshape_op(labels, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
     each_class = _on_axis(np.arange(classes), x, axis)
-    if type(labels) is np.ndarray and labels.dtype.kind in "iu" and (ignore_index is None or ignore_index < 0):
+    if (
+        type(labels) is np.ndarray
+        and labels.dtype.kind in "iu"
+        and (ignore_index is None or ignore_index < 0)
+    ):
         hot = labels == each_class
         if np.count_nonzero(hot) == labels.size:  # every label is in range
             return hot, None

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...engine.tensor import unboxed
 from ...ops import elementwise as ew
 from ...ops.elementwise import cast, keep, where
 from ...ops.indexing import checked_index
@@ -123,7 +124,7 @@ def smooth_l1_loss(input: Array, target: Array, reduction: str = "mean", beta: f
     )
 
 
-# Two classes
+# Probabilities
 
 
 def masked_product(weight: Array, x: Array) -> Array:
@@ -161,14 +162,16 @@ log_loss = ew.elementwise(
 
 
 def _require_probabilities(p: Array, what: str, cure: str) -> None:
+    p = unboxed(ew.stop_gradient(p))
     if not isinstance(p, Box):
         outside = (p < 0) | (p > 1)
-        if outside.any():
-            raise ValueError(f"Each {what} must be from 0 to 1, but got {p[outside].flat[0]}. {cure}")
+        if np.any(outside):
+            raise ValueError(f"Each {what} must be from 0 to 1, but got {np.extract(outside, p)[0]}. {cure}")
     else:  # the same test, in the form that a compiled function can run
-        p = ew.stop_gradient(p)
-        outwards = cast(p > 1, dtype=np.dtype(np.int64)) * 2 - cast(p < 0, dtype=np.dtype(np.int64))
-        checked_index(outwards, size=2, lowest=0, what=f"a {what} towards")
+        outwards = cast(ew.greater(p, 1), dtype=np.dtype(np.int64)) * 2 - cast(
+            ew.less(p, 0), dtype=np.dtype(np.int64)
+        )
+        checked_index(outwards, size=2, lowest=0, what=f"a {what} on the side of")
 
 
 def _binary_pair(input: Array, target: Array, loss: str) -> tuple[Array, Array]:
@@ -210,3 +213,16 @@ def binary_cross_entropy(
     p, t = _binary_pair(input, target, "binary_cross_entropy")
     _require_probabilities(p, "probability", "For logits use binary_cross_entropy_with_logits.")
     return reduced(_weighted(log_loss(p, t), weight), reduction)
+
+
+def kl_div(input: Array, target: Array, reduction: str = "mean", log_target: bool = False) -> Array:
+    """target * (log(target) - input), where `input` holds log-probabilities. A target of 0 adds nothing.
+
+    The divergence itself is `reduction="batchmean"`: the sum, divided by the number of rows.
+    """
+    x, t = _paired(input, target, "kl_div")
+    p, log_p = (ew.exp(t), t) if log_target else (t, ew.log(where(t == 0, 1, t)))
+    terms = masked_product(p, keep(log_p, log_p != -math.inf) - x)
+    if choice(reduction, "reduction", *REDUCTIONS, "batchmean") == "batchmean":
+        return sum_all(terms) * mean_factor(x.shape[:1], "mean")
+    return reduced(terms, reduction)

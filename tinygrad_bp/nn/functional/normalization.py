@@ -8,6 +8,7 @@ import numpy as np
 from ...engine.tensor import Tensor, unboxed
 from ...ops.elementwise import cast, stop_gradient
 from ...ops.record import Array, Shape, declare, shape_of
+from ...ops.reductions import max_op
 from ...ops.shapes import as_shape, broadcast_op, reshape_op, sum_op
 from ...ops.statistics import centred
 from .._arguments import count, either_axis, floats
@@ -18,18 +19,25 @@ def _mean(x: Array, axis: Shape) -> Array:
     return sum_op(x, axis=axis, keepdims=True) / max(math.prod([shape[index] for index in axis]), 1)
 
 
-def _variance(deviations: Array, axis: Shape) -> Array:
-    return _mean(deviations * deviations, axis)
+def _inverse_rms(x: Array, axis: Shape, eps: float) -> Array:
+    """1 / sqrt(mean(x**2) + eps), also where the squares overflow."""
+    if type(x) is np.ndarray or not x.size:
+        with np.errstate(over="ignore"):
+            mean_square = _mean(x * x, axis)
+        if not x.size or np.isfinite(mean_square).all():
+            return 1 / np.sqrt(mean_square + eps)
+    shrink = 1 / np.maximum(max_op(abs(stop_gradient(x)), axis=axis, keepdims=True), 1)
+    small = x * shrink
+    return shrink / np.sqrt(_mean(small * small, axis) + eps * shrink * shrink)
 
 
 def _standardize(x: Array, axis: Shape, eps: float) -> Array:
     deviations = centred(x, axis)
-    return deviations * (1 / np.sqrt(_variance(deviations, axis) + eps))
+    return deviations * _inverse_rms(deviations, axis, eps)
 
 
 def _standardize_gradient(g: Array, out: Array, x: Array, axis: Shape, eps: float) -> Array:
-    scale = 1 / np.sqrt(_variance(centred(x, axis), axis) + eps)
-    return (g - _mean(g, axis) - out * _mean(g * out, axis)) * scale
+    return (g - _mean(g, axis) - out * _mean(g * out, axis)) * _inverse_rms(centred(x, axis), axis, eps)
 
 
 def _whole_groups(live: Array, x: Array, axis: Shape, eps: float) -> Array:
@@ -82,7 +90,7 @@ def rms_norm(
     x = floats(input, weight)
     shape, axis = _last_axes(x, normalized_shape)
     eps = float(np.finfo(x.dtype).eps if eps is None else eps)
-    return _affine(x / np.sqrt(_mean(x * x, axis) + eps), weight, None, shape)
+    return _affine(x * _inverse_rms(x, axis, eps), weight, None, shape)
 
 
 def _with_channels(input: Array, like: Array) -> Array:
@@ -107,17 +115,21 @@ def group_norm(
     return _affine(out, weight, bias, (channels,), len(lengths))
 
 
+def update_statistic(statistic: Array, value: Array) -> None:
+    """Write to a running statistic, unless it is a transform's stand-in for one, which would be discarded."""
+    if not isinstance(statistic, Tensor):
+        statistic[...] = value
+    elif statistic.is_leaf or not statistic.differentiated:
+        statistic.data = value
+
+
 def _follow(running: Array, batch: Array, momentum: Array) -> None:
-    moved = running + momentum * (batch.reshape(running.shape) - running)
-    if isinstance(running, Tensor):
-        running.data = moved
-    else:
-        running[...] = moved
+    update_statistic(running, running + momentum * (batch.reshape(running.shape) - running))
 
 
 def batch_norm(
     input: Array, running_mean: Array | None, running_var: Array | None, weight: Array | None = None,
-    bias: Array | None = None, training: bool = False, momentum: float = 0.1, eps: float = 1e-5,
+    bias: Array | None = None, training: bool = False, momentum: Any = 0.1, eps: float = 1e-5,
 ) -> Array:  # fmt: skip
     """Normalise each channel of (batch, channels, ...), then scale and shift.
 
@@ -146,7 +158,7 @@ def batch_norm(
     if running_mean is not None:
         values = unboxed(stop_gradient(x))
         _follow(running_mean, _mean(values, axis), momentum)
-        _follow(running_var, _variance(centred(values, axis), axis) * (samples / (samples - 1)), momentum)
+        _follow(running_var, _mean(centred(values, axis) ** 2, axis) * (samples / (samples - 1)), momentum)
     return out
 
 

@@ -132,6 +132,11 @@ def _batch_first(x: np.ndarray) -> np.ndarray:
     return x.transpose(-1, *range(x.ndim - 1))
 
 
+def _one_by_one(x: np.ndarray) -> bool:
+    """Whether x is a few large patterns, whose own rows make longer runs than the batch axis would."""
+    return 1 < len(x) < 8 and x.size > _BLOCK // 8
+
+
 def _blocks(counts: Shape, per_place: int) -> Iterator[tuple[slice, slice]]:
     """Runs of rows of the output, each also as a range of flattened places."""
     row = math.prod(counts[1:])
@@ -169,6 +174,8 @@ def _convolution(x: Array, weight: Array, window: Window, groups: int) -> Array:
     if not _bare(x, weight):
         operands = _split(unfold(x, window), 1, groups), _split(weight, 0, groups)
         return _merged(contract(*operands, labels=_labels(window, groups)), 1, groups)
+    if _one_by_one(x):
+        return np.concatenate([_convolution(one, weight, window, groups) for one in x[:, None]])
     out = np.empty((len(weight), *window.counts(x.shape), len(x)), np.result_type(x, weight))
     filters, matrix = (part.reshape(groups, len(weight) // groups, -1) for part in (weight, out))
     for columns, block in _columns(x, window, groups):
@@ -181,6 +188,8 @@ def _weight_gradient(y: Array, x: Array, window: Window, groups: int) -> Array:
         unfolded, weight, out = _labels(window, groups)
         operands = _split(unfold(x, window), 1, groups), _split(y, 1, groups)
         return _merged(contract(*operands, labels=(unfolded, out, weight)), 0, groups)
+    if _one_by_one(x):
+        return sum(_weight_gradient(*pair, window, groups) for pair in zip(y[:, None], x[:, None]))
     matrix = _as_matrix(y, groups)
     total: Any = sum(matrix[..., columns] @ block.mT for columns, block in _columns(x, window, groups))
     return total.reshape(y.shape[1], -1, *window.size)
@@ -194,6 +203,8 @@ def _transposed(y: Array, weight: Array, window: Window, groups: int, lengths: S
             _split(y, 1, groups), _split(weight, 0, groups), labels=_labels(window, groups)[::-1]
         )
         return fold(_merged(pieces, 1, groups), window, shape)
+    if _one_by_one(y):
+        return np.concatenate([_transposed(one, weight, window, groups, lengths) for one in y[:, None]])
     total = np.zeros((*window.padded(shape)[1:], batch), np.result_type(y, weight))
     filters, matrix = weight.reshape(groups, len(weight) // groups, -1).mT, _as_matrix(y, groups)
     for rows, places in _blocks(counts, channels * math.prod(window.size) * batch):
@@ -257,7 +268,7 @@ def _laid_out_like(out: np.ndarray, g: np.ndarray) -> np.ndarray:
 
 def _scattered(pieces: Any, x: np.ndarray, window: Window) -> np.ndarray:
     """`fold` from one piece for each tap, in the memory layout of x."""
-    total = np.zeros_like(x)
+    total: Array = np.zeros_like(x)
     apart = all(extent <= step for extent, step in zip(window.extent, window.stride))
     for tap, piece in zip(window.taps(window.counts(x.shape)), pieces):
         if apart:
