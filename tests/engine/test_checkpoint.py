@@ -4,6 +4,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tinygrad_bp as tb
@@ -117,3 +119,40 @@ def test_trees_side_results_and_retained_gradients():
         return x.grad, kept[0].grad
 
     assert_allclose(gradients(tb.checkpoint), gradients(lambda f: f), rtol=0)
+
+
+def written(a, b):
+    a = a.copy()
+    a[0] = b[1]
+    a[1] += a[0]
+    return a
+
+
+STEPS = [
+    lambda a, b: np.sin(a * b),
+    lambda a, b: np.where(a > b, a, b[::-1]),
+    lambda a, b: a - b.mean(),
+    written,
+]
+STEP = st.tuples(st.sampled_from(STEPS), st.integers(1, 5), st.integers(1, 5))
+PROGRAM = st.lists(st.recursive(STEP, lambda part: st.lists(part, max_size=4), max_leaves=8), max_size=4)
+
+
+@given(PROGRAM)
+def test_any_nesting_of_checkpoints_changes_no_derivative(program):
+    def derivatives(wrap):
+        def run(block, values):
+            for part in block:
+                if isinstance(part, list):
+                    wrap(run)(part, values)  # `values` also takes results out by the back door
+                else:
+                    step, i, j = part
+                    values.append(step(values[-i], values[-j]))
+            return values[-2:]
+
+        f = lambda x: sum(run(program, [x * k for k in range(1, 6)])) @ x
+        x = np.linspace(-1, 2, 8)
+        gradients = by_backward(f, x), through_vmap(f, x), tb.jacobian(f, mode="forward")(x)
+        return [*gradients, tb.hvp(f, (x,), (x,)), *tb.hessian(f)(x)]
+
+    assert_allclose(derivatives(tb.checkpoint), derivatives(lambda f: f), rtol=1e-10, atol=1e-10)

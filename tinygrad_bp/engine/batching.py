@@ -62,8 +62,8 @@ class Batched(Tensor):
 
     def concrete(self, purpose: str) -> Any:
         raise TypeError(
-            f"Under vmap a tensor has a different value for each example, so {purpose} cannot be done. "
-            "Select with np.where, wrap other NumPy code in tb.primitive, or use a Python loop."
+            f"Under vmap a tensor differs between examples, so this cannot be done: {purpose}. Select with "
+            "np.where, index tb.Tensor(array) and not the array, or wrap other NumPy code in tb.primitive."
         )
 
     def __repr__(self) -> str:

@@ -165,7 +165,7 @@ def jacobian(
         structure = without_aux(tape.output_structure) if has_aux else tape.output_structure
         outputs = leaf_count(structure)
         rows = [unflatten(tape.input_structure, row) for row in _blocks(tape, outputs, mode, max_bytes)]
-        leaves = [row[0] if isinstance(argnums, int) else row for row in rows]
+        leaves = [row if isinstance(argnums, Sequence) else row[0] for row in rows]
         return unflatten(tape.output_structure, [*leaves, *map(as_result, tape.values[outputs:])])
 
     return evaluate

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from ..ops.record import Array
+from ..ops.record import Array, as_array
 from .graph import Node, serials
 
 
@@ -78,7 +78,7 @@ def saved_values(
         if node.dropped:
             inputs = _inputs(node, outs)
             with np.errstate(all="ignore"):  # any warning was given the first time
-                out = outs[node] = node.op(*inputs, **node.settings)
+                out = outs[node] = as_array(node.op(*inputs, **node.settings))
             for source in (*_sources(node), node):
                 if last_user.get(source, node) is node and source.dropped.needed_until < keep_for:
                     outs.pop(source, None)

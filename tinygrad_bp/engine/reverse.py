@@ -122,7 +122,7 @@ def with_respect_to(
     f: Callable[..., Any], argnums: int | Sequence[int], args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Callable[..., Any], list[Any]]:
     """`f` as a function of the arguments that `argnums` picks, and those arguments."""
-    picked = [argnums] if isinstance(argnums, int) else list(argnums)
+    picked = list(argnums) if isinstance(argnums, Sequence) else [argnums]
     if not all(-len(args) <= index < len(args) for index in picked):
         raise TypeError(f"argnums={argnums} names a positional argument, but only {len(args)} were passed.")
     if len({index % len(args) for index in picked}) < len(picked):
@@ -160,7 +160,7 @@ def value_and_grad(
         seed = dtype_of(tape.values[0]).type(1)
         gradients = unflatten(tape.input_structure, handed_over(tape.pull_back([seed])))
         value = unflatten(tape.output_structure, map(as_result, tape.values))
-        return value, gradients[0] if isinstance(argnums, int) else gradients
+        return value, gradients if isinstance(argnums, Sequence) else gradients[0]
 
     return evaluate
 
