@@ -10,7 +10,7 @@ import numpy as np
 from ..engine.backward import apply_rules, fitted
 from ..engine.graph import Node
 from ..engine.masks import Masks
-from ..ops.record import Array, Op, shape_of
+from ..ops.record import Array, Op
 from .graph import Graph, Vertex
 from .simplify import Hazards, total_op
 from .symbols import Expression, Symbol, Term, as_symbol, express, filled, placeholder, unguarded
@@ -40,7 +40,7 @@ class Chain:
         self.forward: list[Line] = []
         self.backward: list[Line] = []
         self.hazards = Hazards()
-        self._nodes = graph.as_nodes(self._as_used)
+        self._nodes = graph.as_nodes(self.values.__getitem__)
         with np.errstate(all="ignore"):
             for vertex in graph.vertices:
                 self._write_forward(vertex)
@@ -55,14 +55,10 @@ class Chain:
                 self._apply_rules(self._nodes[message.source], _ones(message.source))[message.index]
             )
 
-    def _as_used(self, vertex: Vertex) -> Symbol:
-        symbol = self.values[vertex]
-        return symbol if symbol.shape == vertex.shape else symbol.reshape(vertex.shape)
-
     def _write_forward(self, vertex: Vertex) -> None:
         symbol = self.values[vertex]
         if vertex.role == "result":
-            args = [self._as_used(arg).term if isinstance(arg, Vertex) else arg for arg in vertex.args]
+            args = [self.values[arg].term if isinstance(arg, Vertex) else arg for arg in vertex.args]
             term = express(vertex.op, args, vertex.settings, vertex.shape, vertex.dtype)
             self.forward.append((symbol.term, term))
             self.hazards.note(symbol.term, term, symbol.value)
@@ -94,9 +90,7 @@ class Chain:
             if self.hazards.within(sent.term, besides=g.term):  # elsewhere, clearing changes nothing
                 sent = as_symbol(cleared[index])
             masks.meet(parent, live and live[index], first=target not in self.arrivals)
-            self.messages.append(
-                Message(vertex, index, target, as_symbol(fitted(sent, parent, node.op.name)))
-            )
+            self.messages.append(Message(vertex, index, target, _fitted(sent, parent, node.op.name)))
             self.arrivals.setdefault(target, []).append(self.messages[-1])
             if parent in masks.live:
                 masks.live[parent] = self._define(as_symbol(masks.live[parent]))
@@ -130,6 +124,13 @@ class Chain:
         )
 
 
+def _fitted(sent: Symbol, parent: Node, name: str) -> Symbol:
+    """The gradient in its parent's shape. Rounding it to the parent's dtype is left out of the formula."""
+    symbol = as_symbol(fitted(sent, parent, name))
+    rounded = sent.dtype.kind == "f" and sent.dtype != parent.dtype
+    return Symbol(symbol.term.args[0], symbol.value) if rounded else symbol
+
+
 def _rule_as_operation(op: Op, index: int) -> Op:
     name = f"{op.name}_rule{index + 1 if len(op.rules) != 1 else ''}"
     if op.joint is None:
@@ -140,19 +141,7 @@ def _rule_as_operation(op: Op, index: int) -> Op:
 
 def _variable(vertex: Vertex) -> Symbol:
     value = placeholder(vertex.shape, vertex.dtype) if vertex.value is None else vertex.value
-    value = value.reshape(-1) if _was_vector(vertex) else value
-    return Symbol(Expression(shape_of(value), vertex.dtype), value)
-
-
-def _was_vector(vertex: Vertex) -> bool:
-    """Whether it is a constant vector that `@` made into a row or column before the graph saw it."""
-    if vertex.role != "input" or len(vertex.shape) != 2 or 1 not in vertex.shape:
-        return False
-    return all(
-        user.op.name == "matmul"
-        and [(after.op.name, len(after.shape)) for after in user.users] == [("reshape", 1)]
-        for user in vertex.users
-    )
+    return Symbol(Expression(vertex.shape, vertex.dtype), value)
 
 
 def _ones(vertex: Vertex) -> Symbol:

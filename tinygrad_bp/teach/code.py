@@ -45,7 +45,12 @@ class Code(Text):
             return f"np.where({', '.join(map(self, term.args))})"
         if name == "relu":
             return f"np.maximum({self(term.args[0])}, 0)"
-        if not term.args or name in ("reshape", "broadcast") or name in _NUMPY or term.op is mean_op:
+        if (
+            not term.args
+            or name in ("reshape", "broadcast", "contract")
+            or name in _NUMPY
+            or term.op is mean_op
+        ):
             return super().call(term)
         try:
             return self._call_kernel(term)

@@ -66,30 +66,31 @@ def main(argv: list[str]) -> int:
     form = parser.add_mutually_exclusive_group()
     form.add_argument("--latex", action="store_true", help="print the equations as LaTeX")
     form.add_argument("--code", action="store_true", help="print a NumPy function for the gradients")
-    try:  # the rest is taken as it comes, because a formula may start with a minus sign
-        options, rest = parser.parse_known_args([f" {arg}" if _is_negation(arg) else arg for arg in argv])
-        if unknown := [arg for arg in rest if arg.startswith("--") and arg != "--"]:
-            parser.error(f"unknown option {printable(unknown[0][:40])}")
-        if not (rest := [arg for arg in rest if arg != "--"]):
-            parser.error("give a formula")
+    parser.add_argument("formula", metavar="FORMULA", help="arithmetic, written as in Python")
+    parser.add_argument("variables", nargs="*", metavar="NAME=NUMBER", help="the value of each variable")
+    try:
+        options = parser.parse_intermixed_args(_formula_protected(argv))
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
-        _run(rest[0], rest[1:], options)
+        _run(options)
     except (ValueError, OSError, ImportError) as error:
         print(f"tinygrad-bp explain: {printable(error)}", file=sys.stderr)
         return 2
     return 0
 
 
-def _is_negation(arg: str) -> bool:
-    return arg.startswith("-") and not arg.startswith("--") and arg != "-h"
+def _formula_protected(argv: list[str]) -> list[str]:
+    """A space before a formula that starts with a minus sign keeps argparse from taking it for an option."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    is_negation = lambda arg: arg.startswith("-") and not arg.startswith("--") and arg != "-h"
+    return [" " * is_negation(arg) + arg for arg in argv[:end]] + [f" {arg}" for arg in argv[end + 1 :]]
 
 
-def _run(formula: str, assignments: Sequence[str], options: argparse.Namespace) -> None:
+def _run(options: argparse.Namespace) -> None:
     if options.html and Path(options.html).suffix.lower() not in (".html", ".htm"):
         raise FormulaError(f"--html got {options.html!r}, but needs a file name that ends in .html, or none.")
-    output = evaluate(formula, _variables(assignments))
+    output = evaluate(options.formula, _variables(options.variables))
     explanation = explain(output, names={})
     text = explanation.latex() if options.latex else explanation.code() if options.code else str(explanation)
     for path, result in (options.html, lambda: explanation), (options.draw, lambda: draw(output, names={})):

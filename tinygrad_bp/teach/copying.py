@@ -42,7 +42,8 @@ def literal(value: Any) -> str:
             else repr(value).replace("inf", "np.inf").replace("nan", "np.nan")
         )
     if kind is slice:
-        return f"slice{literal((value.start, value.stop, value.step))}"
+        ends = ["" if end is None else literal(end) for end in (value.start, value.stop, value.step)]
+        return f"np.s_[{':'.join(ends if ends[2] else ends[:2])}]"
     if kind in (tuple, list, set, frozenset):
         items = ", ".join(
             sorted(map(literal, value)) if isinstance(value, (set, frozenset)) else map(literal, value)
@@ -67,7 +68,7 @@ class Copier:
 
     def __init__(self, names: Pool) -> None:
         self.names = names
-        self.names.taken |= {"np", *dir(builtins)}
+        self.names.taken |= {"np", *dir(builtins), *sys.stdlib_module_names}
         self.imports = {"import numpy as np"}
         self.definitions: list[str] = []
         self._by_text: dict[tuple[str, str], str] = {}
@@ -129,8 +130,9 @@ class Copier:
             if package not in sys.stdlib_module_names:
                 raise NoSource(f"it uses {value.__name__}")
             self.imports.add(f"import {value.__name__}")
-            self.names.taken.add(package)
             return value.__name__
+        if hasattr(value, "cache_info"):  # functools.cache
+            value = value.__wrapped__
         if isinstance(value, Op):
             value, name = value.kernel, value.name
         if isinstance(value, type) and value.__module__.startswith(__name__.partition(".")[0]):

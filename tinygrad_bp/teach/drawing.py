@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from .._extras import require
+from ..ops.record import OPERATIONS
 from .explanation import write_by_suffix
 from .folding import Box, boxes_at, comfortable_depth, foldable_calls
 from .graph import Call, Graph, Vertex, callers_variables
 from .naming import printable
-from .notation import OPERATORS, number_text, shape_text, value_text
+from .notation import OPERATORS, function_name, number_text, shape_text, value_text
 
 MAX_OPERATIONS = 50_000
 MAX_BOXES = 400
 MAX_LENGTH = 4_000  # of all arrows together, in columns; this is what Graphviz's time depends on
-_COMFORTABLE = 60
+_COMFORTABLE = 30
 _VALUE, _GRADIENT, _FAINT = "#1558b0", "#b3480a", "#5d6675"
 
 
@@ -138,10 +139,18 @@ class _Dot:
             ("grad", self.gradients.get(vertex), _GRADIENT),
         ):
             if value is not None and np.size(value):
-                with np.errstate(all="ignore"):
-                    size = np.sqrt(np.mean(np.square(value, dtype=float)))
-                rows.append((f"{what} {value_text(value, 4) or f'rms {number_text(size)}'}", colour))
+                rows.append((f"{what} {_summary(value)}", colour))
         return rows
+
+
+@np.errstate(all="ignore")
+def _summary(value: Any) -> str:
+    """A small array's numbers, with a line for each row; for a larger one, their root mean square."""
+    if np.ndim(value) == 2 and min(np.shape(value)) > 1 and max(np.shape(value)) <= 4:
+        return "<br/>" + "<br/>".join(map(value_text, value))
+    if np.size(value) <= 4:
+        return value_text(np.ravel(value) if np.ndim(value) else value)
+    return f"rms {number_text(np.sqrt(np.mean(np.square(value, dtype=float))))}"
 
 
 def _kept_gradients(graph: Graph) -> dict[Vertex, Any]:
@@ -158,8 +167,8 @@ def _operation(vertex: Vertex) -> str:
     sign = {"multiply": "×", "power": "^"}.get(vertex.op.name) or OPERATORS.get(vertex.op.name, ("",))[0]
     numbers = ["" if isinstance(arg, Vertex) else number_text(arg) for arg in vertex.args]
     if sign and any(numbers):
-        return f" {sign} ".join(number or "·" for number in numbers)
-    return vertex.op.name
+        return f" {sign} ".join(numbers).strip()
+    return function_name(vertex.op) if vertex.op.name in OPERATIONS else vertex.op.name
 
 
 def _escaped(text: str) -> str:

@@ -62,9 +62,7 @@ class Explanation:
     def inputs(self) -> dict[str, Any]:
         """Copies of the leaves and constant arrays, as arguments for the function that `code()` writes."""
         self._need_numbers()
-        return {
-            self._names.of[vertex]: np.array(self._chain.values[vertex].value)[()] for vertex in self._given
-        }
+        return {self._names.of[vertex]: np.array(vertex.value)[()] for vertex in self._given}
 
     @property
     def gradients(self) -> dict[str, Any]:
@@ -130,7 +128,7 @@ class Explanation:
         values, gradients, names = self._chain.values, self._chain.gradients, self._names
         summary = [f"The gradients of {self._output}, for arguments of these shapes:", ""]
         for vertex in self._given:
-            summary.append(f"{names.of[vertex]}: {shape_text(values[vertex].shape)}{_caution(vertex)}")
+            summary.append(f"{names.of[vertex]}: {shape_text(vertex.shape)}{_caution(vertex)}")
         return program(
             names.variables,
             [values[vertex].term for vertex in self._given],

@@ -1,7 +1,8 @@
 """One read-only picture of a recorded graph, whether it is made of Values, Tensors or both."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from ..engine.value import Constant, Value
 from ..nn import Module
 from ..ops.mode import TENSOR_LEVEL, current
 from ..ops.record import NUMBERS, Array, Shape
+from ..ops.shapes import reshape_op
 
 FREED = (
     "backward() freed this graph's numbers. Call backward(retain_graph=True), or look at the graph before "
@@ -43,7 +45,7 @@ class Vertex:
     dtype: np.dtype
     value: Array = None  # None once freed
     name: str | None = None  # what the user calls it
-    origin: Any = None  # the Node or Value
+    origin: Any = None  # the Node or Value, which a constant lacks
     op: Any = None
     settings: dict[str, Any] = field(default_factory=dict)
     args: list[Any] = field(default_factory=list)  # vertices and plain numbers
@@ -56,7 +58,7 @@ class Vertex:
         """The arguments that a gradient flows to, with None for the others."""
         rules = self.op.rules if self.op is not None and self.op.joint is None else [True] * len(self.args)
         return [
-            arg if rule and isinstance(arg, Vertex) and arg.role != "input" else None
+            arg if rule and isinstance(arg, Vertex) and arg.origin is not None else None
             for arg, rule in zip(self.args, rules)
         ]
 
@@ -107,7 +109,7 @@ class Graph:
         for vertex in self.vertices:
             if vertex.role == "leaf":
                 twins[vertex] = leaf_node(vertex.shape, vertex.dtype)
-            elif vertex.role == "result":
+            elif vertex.origin is not None:
                 inputs = [stand_in(arg) if isinstance(arg, Vertex) else arg for arg in vertex.args]
                 parents = [twins.get(parent) for parent in vertex.parents]
                 out = stand_in(vertex)
@@ -171,7 +173,7 @@ class Graph:
         elif not value.shape and name is None:
             return value.item()
         else:
-            key, shape, dtype = (name, value.shape, value.dtype, value.tobytes()), value.shape, value.dtype
+            key, shape, dtype = _contents(name, value), value.shape, value.dtype
         if key not in self._inputs:
             self._inputs[key] = Vertex("input", shape, dtype, value, name)
             self.vertices.append(self._inputs[key])
@@ -203,8 +205,7 @@ class Graph:
         first = next(iter(self.having("input")), None)  # the data, which comes from outside
         for vertex in self.vertices:
             if vertex.parameter or vertex.role == "input" and not vertex.name and vertex is not first:
-                shared = zip(*[user.calls for user in vertex.users])
-                vertex.calls = tuple(calls[0] for calls in shared if len(set(calls)) == 1)
+                vertex.calls = _shared_calls(vertex)
 
     # Names: `name=` comes first, then a parameter's name in its module, then the caller's variable.
 
@@ -232,21 +233,71 @@ class Graph:
             call.path = paths.get(id(module), "")
 
     def _name_variables(self, variables: Mapping[str, Any]) -> None:
+        arrays = []
         for name, thing in variables.items():
             if not name.startswith("_"):
-                for vertex in self._standing_for(thing):
-                    vertex.name = vertex.name or name
+                if isinstance(thing, Tensor) and thing.level == TENSOR_LEVEL:
+                    name, thing = thing.name or name, thing._value if thing._node is None else thing._node
+                if isinstance(thing, (Node, Value)) and thing in self._by_record:
+                    self._by_record[thing].name = self._by_record[thing].name or name
+                elif type(thing) is np.ndarray:
+                    arrays.append((name, thing))
+        sources = {
+            vertex: self._name_input(vertex, arrays) for vertex in self.having("input") if not vertex.name
+        }
+        ordered = [each for vertex in self.vertices for each in (sources.get(vertex) or vertex, vertex)]
+        self.vertices = list(dict.fromkeys(ordered))
 
-    def _standing_for(self, thing: Any) -> Iterator[Vertex]:
-        if isinstance(thing, Tensor) and thing.level == TENSOR_LEVEL:
-            thing = thing._value if thing._node is None else thing._node
-        if isinstance(thing, (Node, Value)) and thing in self._by_record:
-            yield self._by_record[thing]
-        elif type(thing) is np.ndarray:
-            for vertex in self._inputs.values():
-                if vertex.value is not None and vertex.value.size == thing.size:
-                    if same_bits(thing.reshape(vertex.shape), np.asarray(vertex.value)):
-                        yield vertex
+    def _name_input(self, vertex: Vertex, arrays: list[tuple[str, np.ndarray]]) -> Vertex | None:
+        """If a layer reshaped the constant before the graph saw it, returns the array that the user has."""
+        alike = [(name, array) for name, array in arrays if _same_elements(array, vertex.value)]
+        name, array = min(alike, key=lambda pair: pair[1].shape != vertex.shape, default=(None, None))
+        if array is not None and array.shape == vertex.shape:
+            vertex.name = name
+            return None
+        if any(user.origin is None for user in vertex.users):  # it is itself such an array
+            return None
+        if _was_vector(vertex):
+            shape: Shape = (math.prod(vertex.shape),)
+        elif array is not None and (array != array.flat[0]).any():  # or else the likeness may be chance
+            shape = array.shape
+        else:
+            return None
+        value = None if vertex.value is None else vertex.value.reshape(shape)
+        key = object() if value is None else _contents(None, value)
+        source = self._inputs.setdefault(key, Vertex("input", shape, vertex.dtype, value, name))
+        if source.role != "input":
+            return None
+        source.users.append(vertex)
+        vertex.role, vertex.op, vertex.args = "result", reshape_op, [source]
+        vertex.settings, vertex.calls = {"shape": vertex.shape}, _shared_calls(vertex)
+        return source
+
+
+def _contents(name: str | None, value: np.ndarray) -> Any:
+    return name, value.shape, value.dtype, value.tobytes()
+
+
+def _shared_calls(vertex: Vertex) -> tuple[Call, ...]:
+    """The calls that all its users lie in."""
+    levels = zip(*[user.calls for user in vertex.users])
+    return tuple(calls[0] for calls in levels if len(set(calls)) == 1)
+
+
+def _same_elements(a: Any, b: Any) -> bool:
+    return a is not None and b is not None and a.size == b.size > 0 and same_bits(a.ravel(), b.ravel())
+
+
+def _was_vector(vertex: Vertex) -> bool:
+    """Whether `@` made this constant into a row or a column."""
+    after = [[(then.op.name, len(then.shape)) for then in user.users] for user in vertex.users]
+    products = all(user.op.name == "matmul" for user in vertex.users)
+    return (
+        len(vertex.shape) == 2
+        and 1 in vertex.shape
+        and products
+        and all(each == [("reshape", 1)] for each in after)
+    )
 
 
 def _resolved(record: Any) -> Any:

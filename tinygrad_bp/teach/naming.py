@@ -113,14 +113,14 @@ class Names:
         vertices = self._graph.vertices
         position = {vertex: index for index, vertex in enumerate(vertices)}
         last_layer = position[self._layers[-1]] if self._layers else len(vertices)
-        stems = {}
+        stems, data = {}, next(iter(self._graph.having("input")), None)
         for vertex in sorted(vertices, key=lambda vertex: vertex not in self.shown):
             if vertex.role == "leaf":
                 if name := _from_module(vertex):
                     self._offer(vertex, name)
                 stem = "W" if len(vertex.shape) > 1 else "w"
             elif vertex.role == "input":
-                feeds = vertex is vertices[0] or any(map(is_product, vertex.users))
+                feeds = vertex is data or any(map(is_product, vertex.users))
                 stem = "t" if position[vertex] > last_layer else "x" if feeds else "c"
             else:
                 stem = "h" if vertex in self._activities else "u"

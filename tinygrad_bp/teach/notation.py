@@ -1,6 +1,7 @@
 """Writing terms down, as text in NumPy's notation and as LaTeX."""
 
 import re
+import string
 import unicodedata
 from collections.abc import Mapping
 from typing import Any
@@ -112,6 +113,8 @@ class Text:
             sizes = ", ".join(map(str, term.shape)) or "()"
             return f"{self.array(term.args[0])}{self.method('reshape')}({sizes})"
         args = [self(arg) for arg in term.args]
+        if name == "contract":
+            return self.applied(term, "einsum", [self.quoted(_subscripts(term.settings["labels"])), *args])
         if name == "broadcast":
             return self.applied(term, "broadcast_to", [*args, str(term.shape)])
         return self.applied(term, None, args + [self.setting(*item) for item in _shown_settings(term)])
@@ -127,6 +130,8 @@ class Text:
     def setting(self, name: str, value: Any) -> str:
         if isinstance(value, np.ndarray):
             return f"{name}={self.constant(value)}"
+        if name == "at" and type(value) is _Keys:
+            return "at=" + ", ".join(f"[{self.key(key)}]" for key in value)
         text = printable(getattr(value, "__name__", None) or value)
         return f"{name}={text if len(text) <= 60 else '...'}"
 
@@ -135,6 +140,9 @@ class Text:
 
     def constant(self, values: np.ndarray) -> str:
         return value_text(values) or f"<array of shape {values.shape}>"
+
+    def quoted(self, text: str) -> str:
+        return repr(text)
 
     def variable(self, variable: Expression) -> str:
         return self.variables[variable]
@@ -167,8 +175,21 @@ class Text:
         return ", ".join(map(part, key[:-1] if len(key) > 1 and key[-1] is ... else key))
 
 
+def _subscripts(labels: tuple[tuple[int, ...], ...]) -> str:
+    letters = dict(
+        zip(dict.fromkeys(labels[0] + labels[1]), "ijklmnopqrstuvwxyzabcdefgh" + string.ascii_uppercase)
+    )
+    return "{},{}->{}".format(*["".join(map(letters.__getitem__, axes)) for axes in labels])
+
+
+class _Keys(list[tuple[Any, ...]]):
+    """Index expressions, to be written in square brackets."""
+
+
 def _shown_settings(term: Expression) -> list[tuple[str, Any]]:
     settings = dict(term.settings)
+    if op_name(term) in ("unslice", "set_slice"):
+        return [("at", _Keys(settings.pop("keys", None) or [settings.pop("key")])), *settings.items()]
     if type(settings.get("axis")) is tuple and len(settings["axis"]) == 1:
         (settings["axis"],) = settings["axis"]
     if set(settings) == {"axis", "keepdims"}:
@@ -257,6 +278,9 @@ class Latex(Text):
 
     def constant(self, values: np.ndarray) -> str:
         return latex_text(super().constant(values))
+
+    def quoted(self, text: str) -> str:
+        return latex_text(text)
 
     def bracketed(self, text: str) -> str:
         return rf"\left({text}\right)"

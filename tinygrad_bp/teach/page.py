@@ -17,7 +17,7 @@ from .symbols import Term, is_number, op_name, parts
 
 MAX_OPERATIONS = 2_000
 _COMFORTABLE = 30  # boxes
-_SIDE = 12  # a heat map shows at most this many rows and columns
+_SIDE = 16  # a heat map shows at most this many rows and columns
 
 
 def page(equations: Equations, names: Names, derivation: str) -> str:
@@ -41,13 +41,14 @@ class _Steps:
     def __init__(self, equations: Equations, names: Names) -> None:
         self.equations, self.names, self.chain = equations, names, equations.chain
         self.graph = self.chain.graph
+        self.calls = foldable_calls(self.graph)
         self.text = Text(names.variables)
         self.ids = {vertex: index for index, vertex in enumerate(self.graph.vertices)}
         self.definitions = dict(self.chain.forward)
         self.vertex_of = {symbol.term: vertex for vertex, symbol in self.chain.values.items()}
 
     def data(self) -> dict[str, Any]:
-        calls = foldable_calls(self.graph)
+        calls = self.calls
         call_ids = {
             call: n for n, call in enumerate(dict.fromkeys(c for around in calls.values() for c in around))
         }
@@ -65,7 +66,8 @@ class _Steps:
     def _node(self, vertex: Vertex) -> dict[str, Any]:
         symbol, gradient = self.chain.values[vertex], self.chain.gradients.get(vertex)
         name = self.names.of[vertex]
-        module = vertex.calls[-1].label if vertex.calls and vertex.role == "result" else ""
+        alone = vertex.role == "result" and vertex.calls and vertex.calls[-1] not in self.calls[vertex]
+        module = printable(vertex.calls[-1].label) if alone else ""  # one that is just this operation
         return {
             "name": name,
             "about": module if vertex.name in (None, name) else printable(vertex.name),

@@ -106,7 +106,8 @@ def plot_decision_boundary(
         look = {"color": f"C{place}", "marker": "os^Dv"[place % 5], "edgecolors": "white", "linewidths": 0.6}
         name = f"{label:g}" if classes.dtype.kind == "f" else label
         ax.scatter(*x[labels == label].T, s=90 if len(x) < 20 else 30, label=_label(name), zorder=3, **look)
-    ax.legend(title="class" if threshold is None else f"class (cut at {threshold:g})", loc="best")
+    title = "class" if threshold is None else f"class\n(cut at {threshold:g})"
+    ax.legend(title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)  # not among the points
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
     return ax
 

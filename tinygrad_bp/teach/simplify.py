@@ -203,6 +203,8 @@ def _add_or_subtract(e: Expression) -> Term | None:
         return y if e.op is ew.add else _apply(ew.negative, y)
     if e.op is ew.subtract and (difference := _cross_terms(x, y)) is not None:
         return difference
+    if e.op is ew.subtract and (centred := _centred(x, y)) is not None:
+        return centred
     if (positive := negated(y)) is not None:
         return _apply(ew.subtract if e.op is ew.add else ew.add, x, positive)
     return express(e.op, [x, y], {}, e.shape, e.dtype)
@@ -258,6 +260,21 @@ def _cross_terms(x: Term, y: Term) -> Term | None:
     if op_name(x) == "multiply" == op_name(y):
         if _one_minus(x.args[0]) is y.args[0] and _one_minus(y.args[1]) is x.args[1]:
             return _apply(ew.subtract, x.args[1], y.args[0])
+    return None
+
+
+def _centred(x: Term, mean: Term) -> Term | None:
+    """(a - c) - mean(a - c) = a - mean(a), if c is the same along each line."""
+    if op_name(x) != "subtract" or getattr(mean, "op", None) is not mean_op or mean.args[0] is not x:
+        return None
+    a, shift = x.args
+    if (
+        shape_of(a) == x.shape
+        and shape_of(shift) == mean.shape
+        and mean.settings["keepdims"]
+        and _is_float(a)
+    ):
+        return _apply(ew.subtract, a, mean.with_args([a]))
     return None
 
 

@@ -7,7 +7,7 @@ for (const message of data.messages) {
   data.nodes[message.target].arrivals.push(message);
 }
 const output = data.nodes[data.output];
-const LETTER = 8.45, LONGEST = 30;
+const LETTER = 8.45, LONGEST = 34;
 
 function filled(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
@@ -46,10 +46,10 @@ function foldedGraph(folded) {
     box.results = box.nodes.filter((node) => node.role === "result");
     const isModule = box.call !== undefined, { value } = box.last;
     box.title = isModule ? `▸ ${data.calls[box.call]}` : equation(box.last);
-    box.about = isModule ? `${box.results.length} operations` : box.last.about;
-    const letters = Math.max(shortened(box.title).length, 0.86 * shortened(box.about).length, 0.86 * value.shape.length);
-    box.width = Math.max(value.shape ? 92 : 104, LETTER * letters + 20);
-    box.height = (value.shape ? 86 : 68) + (box.about ? 15 : 0);
+    box.about = [isModule ? `${box.results.length} ops` : box.last.about, value.shape].filter(Boolean).join(" · ");
+    const letters = Math.max(shortened(box.title).length, 0.86 * shortened(box.about).length);
+    box.width = Math.max(value.shape ? 96 : 132, LETTER * letters + 20);
+    box.height = (value.shape ? 70 : 68) + (box.about ? 15 : 0);
   }
   boxes.sort((a, b) => a.last.id - b.last.id);
   const edges = boxes.flatMap((to) => {
@@ -63,7 +63,7 @@ function drawGraph(graph, onClick) {
   for (const edge of graph.edges) edge.element = drawEdge(edge);
   for (const box of graph.boxes) {
     const { width, height } = box, top = -height / 2;
-    box.numbers = svg("g", { transform: `translate(0 ${top + (box.about ? 42 : 27)})` });
+    box.numbers = svg("g", { transform: `translate(0 ${top + (box.about ? 40 : 27)})` });
     box.element = svg("g", { transform: `translate(${box.x} ${box.y})` },
       svg("title", {}, box.title),
       svg("rect", { class: "frame", x: -width / 2, y: top, width, height, rx: box.results.length ? 10 : 2 }),
@@ -97,12 +97,12 @@ function lightEdge({ from, to, element, head }, lit, backwards) {
 }
 
 function showNumbers(box, value, gradient) {
-  if (box.shown?.[0] === value && box.shown[1] === gradient) return;
+  if (box.shown && box.shown[0] === value && box.shown[1] === gradient) return;
   box.shown = [value, gradient];
   const { shape } = box.last.value;
-  const text = (tile, kind, y) => tile?.cells && svg("text", { class: kind, y }, tile.cells[0][0]);
+  const text = (tile, kind, y) => tile?.cells && svg("text", { class: kind, y }, (kind === "value" ? "" : "grad ") + tile.cells[0][0]);
   const parts = shape
-    ? [thumbnail(value, "value", box.last.gradient ? -21 : 0), thumbnail(gradient, "gradient", 21), svg("text", { class: "about", y: 52 }, shape)]
+    ? [thumbnail(value, "value", box.last.gradient ? -23 : 0), thumbnail(gradient, "gradient", 23)]
     : [text(value, "value", 14), text(gradient, "gradient", 33)];
   box.numbers.replaceChildren(...parts.filter(Boolean));
 }
@@ -110,7 +110,7 @@ function showNumbers(box, value, gradient) {
 function thumbnail(tile, kind, centre) {
   if (!tile?.cells) return null;
   const rows = tile.cells.length, columns = tile.cells[0].length;
-  const side = Math.min(16, 36 / Math.max(rows, columns)), width = side * columns, height = side * rows;
+  const side = Math.min(16, 36 / rows, 40 / columns), width = side * columns, height = side * rows;
   const cells = colours(tile.cells).flatMap((row, y) => row.map((colour, x) =>
     svg("rect", { x: x * side, y: y * side, width: side + 0.2, height: side + 0.2, style: `fill:${colour}` })));
   return svg("g", { transform: `translate(${centre - width / 2} ${19 - height / 2})` },

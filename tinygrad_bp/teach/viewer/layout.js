@@ -7,6 +7,9 @@ const COLUMN_GAP = 34, ROW_GAP = 16, MARGIN = 14, MAX_BENDS = 20000;
 function layOut(boxes, edges) {
   const columns = assignColumns(boxes, edges);
   addBends(columns, edges);
+  for (const { before } of boxes) { // a layer's weights go above its line, and its biases below
+    before.forEach((item, index) => (item.lean = item.before.length || !index ? 0 : index % 2 && before.length > 2 ? -1 : 1));
+  }
   for (let sweep = 0; sweep < 7; sweep++) {
     const leftwards = sweep % 2 === 0;
     for (const column of leftwards ? [...columns].reverse() : columns) {
@@ -63,7 +66,7 @@ function place(column, neighbours) {
     const near = neighbours(item);
     item.wish = near.length ? near.reduce((sum, other) => sum + other.y, 0) / near.length : item.y;
   }
-  column.sort((a, b) => a.wish - b.wish);
+  column.sort((a, b) => a.wish - b.wish || (a.lean ?? 0) - (b.lean ?? 0));
   const blocks = [];
   let offset = 0;
   for (const item of column) {

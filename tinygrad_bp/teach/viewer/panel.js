@@ -26,8 +26,8 @@ function heatMap(cells) {
 }
 
 const valueOf = (node, role = node.about) => figure(node.value, "value", role, node.name);
-const gradientOf = (node, role = node.about, named = isDelta(node)) =>
-  figure(node.gradient, "gradient", role, (named ? `${node.gradientName} = ` : "") + derivative(node));
+const gradientOf = (node, role = node.about) =>
+  figure(node.gradient, "gradient", role, (isDelta(node) ? `${node.gradientName} = ` : "") + derivative(node));
 const several = (nodes, show) =>
   row(nodes.slice(0, MOST_TILES).map((node) => show(node)), nodes.length > MOST_TILES && sign(`and ${nodes.length - MOST_TILES} more`));
 const nodesAt = (ids) => [...new Set(ids)].map((id) => data.nodes[id]);
@@ -71,7 +71,7 @@ function sending(message) {
   const title = [`To ${target.name}: `, code(`${target.gradientName} ${whole ? "=" : "+="} ${message.formula}`)];
   if (!slope) {
     const reads = nodesAt(message.reads).map((read) => valueOf(read, "saved value"));
-    return card(title, row(gradientOf(node, "incoming", true), reads, sign("→"), result));
+    return card(title, row(figure(node.gradient, "gradient", "incoming", node.gradientName), reads, sign("→"), result));
   }
   const local = figure(slope, "slope", "local derivative", `∂${node.name}/∂${target.name} = ${slope.formula}`);
   return card(title, row(gradientOf(node, "incoming"), sign("×"), local, sign(summed ? "→" : "="), result));
@@ -112,6 +112,6 @@ function endPanel() {
 
 function showPanel([[phase, ...title], remark, ...cards]) {
   const panel = document.getElementById("panel");
-  panel.replaceChildren(html("h1", {}, html("span", {}, phase), title), html("p", {}, remark), html("div", { class: "cards" }, cards));
+  panel.replaceChildren(html("hgroup", {}, html("h1", {}, html("span", {}, phase), title), html("p", {}, remark)), html("div", { class: "cards" }, cards));
   panel.scrollTop = 0;
 }
