@@ -97,6 +97,18 @@ def test_every_optimizer(kind):
         assert history.loss[0] == pytest.approx(before, rel=1e-12)
 
 
+def test_lbfgs_has_its_closure_compiled():
+    def run(compile):
+        model, log = net(nn.Dropout(0.1)), io.StringIO()
+        model.register_forward_hook(lambda *call: print(file=log))
+        tb.fit(model, X, Y, optimizer=partial(optim.LBFGS, max_iter=8), epochs=3, compile=compile)
+        return flat(model), log.tell()
+
+    (compiled, calls_in_python), (eager, all_calls) = run(True), run(False)
+    assert_allclose(compiled, eager, atol=1e-9)
+    assert calls_in_python < all_calls / 2
+
+
 def test_seeds():
     def run(seed, global_seed):
         model = net(nn.Dropout(0.3))

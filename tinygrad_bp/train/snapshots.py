@@ -20,6 +20,10 @@ class Snapshot(NamedTuple):
     random: np.ndarray
 
 
+def trained_by(optimizer: Optimizer) -> list[Tensor]:
+    return [p for group in optimizer.param_groups for p in group["params"]]
+
+
 class State:
     """The model's tensors, any others that the optimiser trains, its memory and the random generator."""
 
@@ -27,7 +31,7 @@ class State:
         self.optimizer = optimizer
         self.tensors: dict[str, Tensor] = dict(model.named_parameters() + model.named_buffers())
         ours = set(map(id, self.tensors.values()))
-        trained = [p for group in optimizer.param_groups for p in group["params"]]
+        trained = trained_by(optimizer)
         if not any(id(p) in ours for p in trained):
             raise ValueError(
                 "The optimiser holds none of this model's parameters, so the model would not learn. Build it "

@@ -9,8 +9,9 @@ from .. import nn
 from ..engine.tensor import Tensor
 from ..jit.compiled import compile
 from ..ops.record import Array, concrete
-from ..optim import Optimizer
+from ..optim import LBFGS, Optimizer
 from .problem import Problem, one_number
+from .snapshots import trained_by
 
 # A short last batch needs a program of its own, which costs about as much as this many eager steps. The
 # switch goes by the epoch's number alone, so that a resumed run rounds exactly as an unbroken one does.
@@ -45,7 +46,7 @@ class Steps:
         self.shares = np.array([self.size] * self.whole + [self.rest] * (self.rest > 0)) / rows
         self.width = rows if self.per_epoch > 1 else 1  # of an order; a full batch needs none
         if optimizer.needs_closure:
-            self.eager = _closure_step(problem, optimizer)
+            self.eager = _closure_step(problem, optimizer, native)
         else:
             self.eager = _gradient_step(problem, optimizer, clip_norm, batched=self.per_epoch > 1)
         self.compiled: Any = (
@@ -89,42 +90,65 @@ class Steps:
         return np.concatenate(pieces)
 
 
-def _gradient_step(
-    problem: Problem, optimizer: Optimizer, clip_norm: float | None, batched: bool
-) -> Callable[[Array], Array]:
+def _backward_pass(problem: Problem, optimizer: Optimizer, batched: bool) -> Callable[..., Array]:
+    """A function that returns the loss on some rows (or all) and leaves its gradient in `.grad`."""
     model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
-    trained = [p for group in optimizer.param_groups for p in group["params"]]
-    everything = list({id(p): p for p in trained + model.parameters()}.values())
+    parameters = _parameters(problem, optimizer)
 
-    def step(rows: Array) -> Array:
-        loss = one_number(
-            function(model(np.take(x, rows, 0)), np.take(y, rows, 0)) if batched else function(model(x), y)
-        )
+    def backward_pass(rows: Array = None) -> Array:
+        inputs, targets = (np.take(x, rows, 0), np.take(y, rows, 0)) if batched else (x, y)
+        loss = one_number(function(model(inputs), targets))
         if not isinstance(loss, Tensor) or not loss.requires_grad:
             raise ValueError(
                 "The loss does not depend on any parameter that requires a gradient. Unfreeze some, and "
                 "compute the loss from the outputs without .item(), .numpy() or .detach()."
             )
-        clear_gradients(everything)
+        clear_gradients(parameters)
         loss.backward()
+        return loss.detach()
+
+    return backward_pass
+
+
+def _gradient_step(
+    problem: Problem, optimizer: Optimizer, clip_norm: float | None, batched: bool
+) -> Callable[[Array], Array]:
+    backward_pass, parameters = _backward_pass(problem, optimizer, batched), _parameters(problem, optimizer)
+    trained = trained_by(optimizer)
+
+    def step(rows: Array) -> Array:
+        loss = backward_pass(rows)
         if clip_norm is not None:
             nn.utils.clip_grad_norm_(trained, clip_norm)
         optimizer.step()
-        clear_gradients(everything)  # so that a compiled step need not store them
-        return loss.detach()
+        clear_gradients(parameters)  # so that a compiled step need not store them
+        return loss
 
     return step
+
+
+def _closure_step(problem: Problem, optimizer: Optimizer, native: bool) -> Callable[[Array], Array]:
+    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
+    if optimizer.wants_residuals:
+        residuals = lambda: model(x) - y
+        return lambda rows: optimizer.step(residuals) * 2 / y.size  # it returns half the sum of squares
+    # Compiling helps only LBFGS: a step's first evaluation is eager, and Newton's methods need the graph.
+    if not native or not isinstance(optimizer, LBFGS):
+        loss = lambda: one_number(function(model(x), y))
+        return lambda rows: optimizer.step(loss)
+    closure = compile(_backward_pass(problem, optimizer, batched=False), quiet=True)
+
+    def step(rows: Array) -> Array:
+        closure.prepare()
+        return optimizer.step(closure)
+
+    return step
+
+
+def _parameters(problem: Problem, optimizer: Optimizer) -> list[Tensor]:
+    return list({id(p): p for p in trained_by(optimizer) + problem.model.parameters()}.values())
 
 
 def clear_gradients(tensors: list[Tensor]) -> None:
     for tensor in tensors:
         tensor.grad = None
-
-
-def _closure_step(problem: Problem, optimizer: Optimizer) -> Callable[[Array], Array]:
-    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
-    if optimizer.wants_residuals:
-        residuals = lambda: model(x) - y
-        return lambda rows: optimizer.step(residuals) * 2 / y.size
-    loss = lambda: one_number(function(model(x), y))
-    return lambda rows: optimizer.step(loss)
