@@ -48,6 +48,7 @@ class Row:
     label      tells apart the rows of one subject.
     family     the heading in the docs, if not the file's FAMILY.
     gradient   False if the result has none.
+    jumps      True if it is discontinuous at round numbers, so that differences are taken beside them.
     static     False if it reads values in Python, so that it can be neither batched nor compiled.
     scalar     True if it must work on Values too; the default for ufuncs and elementwise operations.
     float32    False if the float32 check has no meaning.
@@ -63,6 +64,7 @@ class Row:
     label: str = ""
     family: str = ""
     gradient: bool = True
+    jumps: bool = False
     static: bool = True
     scalar: bool | None = None
     float32: bool = True
@@ -272,7 +274,7 @@ def check_row(row):
             check_scalars(*case)
         if row.gradient:
             check_modes_agree(*case)
-            report = judge_derivatives(case[1], arrays)
+            report = judge_derivatives(case[1], nudged(arrays) if row.jumps else arrays)
             assert report.verdict != "fail", report
         if row.static:
             batched = [bool(batch_bits >> (index % 3) & 1) for index in range(len(arrays))]

@@ -31,12 +31,11 @@ def with_gaps(array):
 DOMAINS = {
     ("real",): "negative positive square exp exp2 expm1 sin cos arctan sinh cosh tanh arcsinh absolute fabs",
     ("nonzero",): "reciprocal cbrt",
-    ((-2, 2),): "sign floor ceil trunc rint",
     ("positive",): "log log2 log10 log1p sqrt",
     ("unit",): "tan arcsin arccos arctanh",
     ("above_one",): "arccosh",
     ("real", "real"): "add subtract multiply maximum minimum fmax fmin hypot logaddexp logaddexp2 heaviside",
-    ("real", "nonzero"): "divide floor_divide remainder fmod divmod copysign",
+    ("real", "nonzero"): "divide copysign",
     ("nonzero", "real"): "arctan2",
     ("positive", "real"): "power float_power",
 }
@@ -69,12 +68,16 @@ ROWS = [
     Row(np.conjugate, REAL, aliases=(np.real,)),
     Row(np.real_if_close, REAL, scalar=True),
     Row(np.sinc, REAL, scalar=True),
-    Row(np.modf, REAL),
-    Row(np.frexp, floats("nonzero")),
+    *[Row(f, REAL, jumps=True) for f in (np.sign, np.floor, np.ceil, np.trunc, np.rint, np.modf)],
+    *[
+        Row(f, floats("real", "nonzero"), jumps=True)
+        for f in (np.floor_divide, np.remainder, np.fmod, np.divmod)
+    ],
+    Row(np.frexp, floats("nonzero"), jumps=True),
     Row(np.ldexp, last_as(np.int32, floats("real", "real"))),
     Row(np.nextafter, floats("real", "real")),
-    Row(np.round, REAL, {"decimals": st.integers(-1, 2)}, aliases=(np.around,), scalar=True),
-    Row(np.fix, REAL, scalar=True),
+    Row(np.round, REAL, {"decimals": st.integers(-1, 2)}, aliases=(np.around,), jumps=True, scalar=True),
+    Row(np.fix, REAL, jumps=True, scalar=True),
     Row(
         np.isclose, floats("real", "real"), {"atol": st.sampled_from([0, 1.001])}, gradient=False, scalar=True
     ),

@@ -153,9 +153,9 @@ def test_integer_and_boolean_tensors_follow_numpy(f, dtype):
         np.sum, np.mean, np.prod, np.max, np.median, np.cumsum, np.average, np.ravel, np.copy, np.nanmean,
         np.squeeze, np.atleast_2d, np.nanmax, tb.logsumexp,
         lambda v: np.var(v) + v, lambda v: np.polyval([v, 2, -v], 3 * v), lambda v: np.polyval([1, 2, 3], v),
-        lambda v: np.interp(v, [0, 1], [1, 5]), lambda v: np.linspace(v, 2 * v, 3), lambda v: np.hstack([v, 1]),
+        lambda v: np.interp(v, [0, 1], [1, 5]), lambda v: np.linspace(v, 2 * v, 3),
         lambda v: np.piecewise(v, [v > 0], [np.sin, 0]), lambda v: np.ones_like(v) * v,
-        lambda v: np.quantile([1, 2, 7], v), lambda v: np.clip([0, 1], v, 2),
+        lambda v: np.quantile([1, 2, 7], v), lambda v: np.clip([0, 1], v, 2), lambda v: np.hstack([v, 1]),
     ],
 )  # fmt: skip
 def test_array_functions_take_values(f):

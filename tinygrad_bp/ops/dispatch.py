@@ -107,7 +107,7 @@ def _call_unboxed(function: Any, name: str, args: Any, kwargs: dict[str, Any]) -
     if name.endswith(".at") and isinstance(args[0], Box):  # ufunc.at may write even to a read-only array
         target = np.array(unbox(args[0]))
         function(target, *unboxed(args[1:], unbox))
-        args[0][...] = target
+        _stored(target, args[0])
         return None
     return function(*unboxed(args, unbox), **unboxed(kwargs, unbox))
 

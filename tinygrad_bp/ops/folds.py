@@ -95,6 +95,7 @@ def _declare_folds(
 _declare_folds(np.add, scans.cumsum, reductions.sum)
 _declare_folds(np.multiply, scans.cumprod, scans.prod)
 _declare_folds(np.logaddexp, _running(accumulate_op, np.logaddexp), logsumexp)
+_ufunc: np.ufunc
 for _ufunc in (np.subtract, np.divide, np.hypot, np.logaddexp2):
     _declare_folds(_ufunc, _running(accumulate_op, _ufunc), None)
 for _ufunc, _total in (

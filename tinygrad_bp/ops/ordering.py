@@ -122,7 +122,7 @@ _valued = declare(  # the first argument, with the derivatives of the second
 @implements(np.histogram)
 def histogram(a: Array, bins: Any = 10, range: Any = None, density: bool = False, weights: Any = None) -> Any:
     """The counts have no gradient, but edges that are fitted to the data follow its extremes."""
-    fitted = is_differentiated(a) and range is None and not np.ndim(bins) and math.prod(shape_of(a))
+    fitted = is_differentiated(a) and range is None and not np.ndim(bins) and 0 not in shape_of(a)
     values = concrete(a, "np.histogram")
     # Converting the other arguments raises if that would lose a gradient.
     bins, range, weights = [np.asarray(x)[()] if isinstance(x, Box) else x for x in (bins, range, weights)]

@@ -91,6 +91,7 @@ def _on_layout(function: Any) -> Any:
     return lambda *args, **kwargs: function(*unboxed(args, layout), **unboxed(kwargs, layout))
 
 
+_function: Any
 for _function in (
     np.nonzero, np.flatnonzero, np.argwhere, np.allclose, np.array_equal, np.array_equiv, np.lexsort,
     np.unravel_index, np.ravel_multi_index, np.array2string, np.array_str, np.array_repr, np.shares_memory,

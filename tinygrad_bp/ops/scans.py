@@ -86,7 +86,7 @@ def up_to_last_live(live: Array, x: Array, *others: Array, axis: int) -> Array:
 
 
 def _divisible(products: Array) -> bool:
-    """Whether these are plain numbers far from 0 and infinity, so that a factor can be divided out of them."""
+    """Whether these are plain numbers far from 0 and infinity, so that a factor can be divided out."""
     if type(products) is not np.ndarray or products.dtype.char not in "fd" or not products.size:
         return False
     sizes, limit = np.abs(products), 1e15 if products.dtype.char == "f" else 1e150
