@@ -178,7 +178,9 @@ class Compiled:
         )
         if cache.recordings - earned >= MAX_RECORDINGS:
             guards = [each.guard for each in signature.pending] + [each.guard for each in signature.replays]
-            cause = (guards and guards[0].what_changed()) or "the shapes or integers among its arguments"
+            cause = (
+                guards and guards[0].what_changed()
+            ) or "the shapes, integers or objects among its arguments"
             cache.eager = f"it was recorded {cache.recordings} times, after changes to {cause}"
             self._warn(cache.eager)
             return False

@@ -27,7 +27,7 @@ class Call(NamedTuple):
 
 
 def is_staged(leaf: Any) -> bool:
-    if type(leaf) is np.ndarray or isinstance(leaf, np.generic):
+    if type(leaf) in (np.ndarray, np.memmap) or isinstance(leaf, np.generic):
         return leaf.dtype.kind in "fiub" and leaf.dtype.isnative
     return type(leaf) is float
 
