@@ -20,7 +20,7 @@ from .backward import fitted
 from .graph import leaf_node
 from .reverse import handed_over
 from .storage import snapshot
-from .tensor import Tensor, as_operand, make
+from .tensor import Tensor, as_operand, make, tell_observer
 from .tree import flatten, spread_over, unflatten
 
 
@@ -47,6 +47,7 @@ class Batched(Tensor):
             out = op(*(values if len(values) == 1 else aligned(values, batched)), **settings)
         else:
             out = _lifted(op, tuple(batched))(*values, **settings)
+        tell_observer(op, values, settings, out)
         return make(out, None, level, Batched)
 
     @property

@@ -26,7 +26,7 @@ from .masks import probe, unrecorded
 from .recomputing import saved_values
 from .reverse import Tape, as_input, as_result, conformed, float_dtype, without_aux
 from .storage import snapshot
-from .tensor import Tensor, as_operand, as_tensor, make
+from .tensor import Tensor, as_operand, as_tensor, make, tell_observer
 from .tree import flatten, flatten_like, unflatten
 
 Tangent = tuple[Array, Array | None]  # the rates of change, and which of them are live
@@ -45,6 +45,7 @@ class Dual(Tensor):
             inputs.append(arg._value if ours else as_operand(arg))
             tangents.append(arg._tangent if ours else None)
         out = op(*inputs, **settings)
+        tell_observer(op, inputs, settings, out)
         if op.differentiable and level >= current.mode.lowest_level and dtype_of(out).kind == "f":
             tangent = push(op, tangents, out, inputs, settings)
             if tangent is not None:

@@ -10,7 +10,7 @@ from numpy import ndarray
 from ..ops import elementwise as ew
 from ..ops.arraylike import ArrayLike
 from ..ops.indexing import setitem
-from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current
+from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current, unusual
 from ..ops.products import matmul
 from ..ops.record import NUMBERS, Array, Box, Op, Shape, concrete, dtype_of, shape_of
 from ..ops.shapes import broadcast_to
@@ -409,6 +409,12 @@ def as_operand(value: Any) -> Array:
     if not isinstance(value, Box):
         return real_array(value)
     return value.as_tensor() if value.level == VALUE_LEVEL else unboxed(value)  # type: ignore[attr-defined]
+
+
+def tell_observer(op: Op, inputs: Sequence[Array], settings: dict[str, Any], out: Array) -> None:
+    """Report an operation that made no node, unless a tensor further in has reported it already."""
+    if unusual and current.mode.observer is not None and not isinstance(out, Tensor):
+        current.mode.observer.forward(op, inputs, settings, out, None)
 
 
 def layers(value: Any) -> list[Tensor]:
