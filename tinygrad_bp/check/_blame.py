@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.graph import reverse_order
+from ..engine.graph import Node, reverse_order
+from ..engine.tensor import Tensor, make
 from ..engine.value import Constant, Value
-from ..ops.mode import changed
+from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, changed
 from ..ops.record import Op, shape_of
-from ._derivatives import ENTRY, Reverse
+from ._compare import MAX_ELEMENTS
+from ._derivatives import ENTRY, Reverse, prepared
 from ._function import numbers_in
 from ._source import Source, calling_line
+from ._verdict import examine
 from .report import Report
 
 MAX_OPERATIONS = 3000
@@ -29,6 +32,7 @@ class Call(NamedTuple):
     out: Any
     source: Source | None
     vertex: Any  # its Node or Value
+    occurrence: int  # how many recorded calls of the operation came before
 
 
 class _Log:
@@ -36,10 +40,17 @@ class _Log:
 
     def __init__(self) -> None:
         self.calls: dict[Any, Call] = {}
+        self.counts: Counter[str] = Counter()
 
     def forward(self, op: Op, inputs: Any, settings: dict[str, Any], out: Any, node: Any) -> None:
         if node is not None:
-            self.calls[node] = Call(op, list(inputs), settings, out, calling_line(), node)
+            self.calls[node] = Call(
+                op, list(inputs), settings, out, calling_line(), node, self.counts[op.name]
+            )
+            self.counts[op.name] += 1
+
+    def backward(self, node: Any, index: int, g: Any, gradient: Any) -> None:
+        """f may take derivatives of its own, whose operations are heard as any others."""
 
 
 def recorded_calls(derivative: Reverse) -> list[Call]:
@@ -80,25 +91,68 @@ def _checks_alone(call: Call, check: Check) -> Iterator[tuple[int, Report]]:
             def alone(x: Any, index: int = index) -> Any:
                 return op(*inputs[:index], x, *inputs[index + 1 :], **call.settings)
 
-            yield (
-                index,
-                check(alone, Value(inputs[index]) if is_scalar else numbers_in(inputs[index]).astype(float)),
-            )
+            x = Value(inputs[index]) if is_scalar else numbers_in(inputs[index]).astype(float)
+            yield index, check(alone, x)
+            if op.zeros and op.kind != "elementwise":
+                with changed(
+                    observer=_Log()
+                ):  # when watched, the backward walk takes no short cut past a rule
+                    report = check(alone, x)
+                yield index, report
 
 
-def assign_blame(report: Report, calls: list[Call], check: Check) -> bool:
+def _check_up_to(call: Call, derivative: Reverse) -> Report:
+    """Check the whole function from its inputs as far as this call, running it afresh at every probe."""
+
+    def so_far(*values: Any) -> Tensor:
+        log = _Log()
+        with changed(observer=log, lowest_level=VALUE_LEVEL):
+            derivative.function(*[x.requires_grad_() if isinstance(x, Tensor) else x for x in values])
+        same = [each for each in log.calls.values() if each.op.name == call.op.name][call.occurrence]
+        return make(same.out, same.vertex, TENSOR_LEVEL)
+
+    arrays = derivative.function.split(derivative.x)
+    inputs = [Value(a) if v.is_value else a for v, a in zip(derivative.variables, arrays)]
+    with prepared(so_far, inputs) as partial:
+        return examine(partial, np.random.default_rng(0), MAX_ELEMENTS)
+
+
+def _is_guilty(call: Call, alone: Report, calls: list[Call], derivative: Reverse) -> bool:
+    """Whether the call is wrong, given how it fared alone.
+
+    Some kernels only hand on a result computed beforehand, such as one factor of a decomposition. Alone they
+    never move, so they are judged in place: wrong if all is well up to their inputs, and not after them.
+    """
+    if (
+        alone.ok
+        or isinstance(call.vertex, Value)
+        or not alone.rows
+        or any(row["measured"] for row in alone.rows)
+    ):
+        return alone.verdict == "fail"
+    parents = [each for each in calls if each.vertex in call.vertex.parents and isinstance(each.vertex, Node)]
+    in_place = _check_up_to(call, derivative)
+    if in_place.verdict != "fail" or any(_check_up_to(p, derivative).verdict == "fail" for p in parents):
+        return False
+    alone.mistake, alone.ratio = in_place.mistake, in_place.ratio
+    alone.message = "its inputs have the right gradients, and its result has not"
+    return True
+
+
+def assign_blame(report: Report, derivative: Reverse, calls: list[Call], check: Check) -> bool:
     """Name in `report` the first call that fails `check` by itself. False if none does."""
     for call in _varied_first(calls)[:MAX_OPERATIONS]:
         for index, alone in _checks_alone(call, check):
             # An infinite slope on a branch that was not taken does no harm.
-            if alone.verdict == "fail" and (alone.reason != "not finite" or report.reason == "not finite"):
+            matters = alone.reason != "not finite" or report.reason == "not finite"
+            if matters and _is_guilty(call, alone, calls, derivative):
                 report.culprit, report.argument, report.source = call.op.name, index, call.source
                 report.mistake, report.ratio = alone.mistake, alone.ratio
                 shapes = ", ".join(str(shape_of(x)) for x in call.inputs)
                 finding = alone.message.splitlines()[0].replace("input 0", f"argument {index}")
                 report.blame = (
                     f"culprit: {call.op.name}, argument {index}, called with shapes {shapes}\n"
-                    f"  at {call.source}\n  checked alone: {finding}"
+                    f"  at {call.source}\n  {finding}"
                 )
                 return True
     return False

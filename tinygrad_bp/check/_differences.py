@@ -14,12 +14,12 @@ import numpy as np
 
 EPS = float(np.finfo(np.float64).eps)
 RATIO = 2.718  # between rungs; with 2, a periodic function can alias on every rung at once
-FIRST_STEP = 1e-3  # of the quick window, relative to |x|
+FIRST_STEP = 1e-3  # relative to |x|: it suits most smooth functions
 AGREEMENT = 1e-7  # relative: a claim confirmed this closely needs no further look
 
-# Uneven, so that the points cannot fall in step with a rounding staircase.
-_OFFSETS = [-41, -31, -18, -8, 1, 12, 19, 29, 43]
-_OFF_CUBIC = np.linalg.svd(np.vander(np.divide(_OFFSETS, 43), 4))[0][:, 4:].T  # what no cubic can explain
+# Uneven, so as not to fall in step with a rounding staircase; one-sided, so that a kink at x is not noise.
+_OFFSETS = [3, 13, 26, 36, 45, 56, 63, 73, 87]
+_OFF_CUBIC = np.linalg.svd(np.vander(np.divide(_OFFSETS, 43) - 1, 4))[0][:, 4:].T  # what no cubic can explain
 
 Change = Callable[[np.ndarray], np.ndarray]  # a point -> f(point) - f(x), NaN where f is undefined
 
@@ -95,12 +95,12 @@ def scatter(values: np.ndarray) -> np.ndarray:
 
 
 def sample(change: Change, x: np.ndarray, stride: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The scatter of f within 43 strides of x, and whether it moved enough for that to be its noise.
+    """The scatter of f within 87 strides of x, and whether it moved enough for that to be its noise.
 
     With `exact`, strides are whole ulps, so that rounding the points adds no noise of its own.
     """
     if exact:
-        grid = np.spacing(np.abs(x) + 43 * np.abs(stride))
+        grid = np.spacing(np.abs(x) + 87 * np.abs(stride))
         stride = np.round(stride / grid) * grid
     values = np.array([change(x + offset * stride) for offset in _OFFSETS])
     ordered = np.sort(values, 0)
@@ -115,7 +115,7 @@ def noise_level(
     spacing = 8 * eps
     noise, settled = sample(change, x, spacing * direction, exact)
     while not settled.all() and (spacing := spacing * 30) <= widest:
-        if np.any(change(x + 43 * spacing * direction)[~settled]):
+        if np.any(change(x + 87 * spacing * direction)[~settled]):
             wider, moved = sample(change, x, spacing * direction, exact)
             noise = np.where(settled | ~np.isfinite(wider), noise, wider)
             settled |= moved
@@ -123,7 +123,7 @@ def noise_level(
 
 
 def rung(change: Change, x: np.ndarray, lines: Sequence[Line], steps: np.ndarray, outputs: int) -> Ladder:
-    """Take one step each way along every line whose step is not NaN."""
+    """Take one step each way along every line whose step is positive."""
     taken = np.full((len(lines), 1), np.nan)
     up, down = np.full((2, len(lines), outputs), np.nan)
     for k, step in enumerate(steps.tolist()):
@@ -157,9 +157,10 @@ def window(coarse: Ladder, middle: Ladder, fine: Ladder, noise: np.ndarray) -> W
     return Windows(slope, np.where(bar < np.inf, bar, np.inf), kink, rounding, h)
 
 
-def quick_window(change: Change, x: np.ndarray, lines: Sequence[Line], noise: np.ndarray) -> Windows:
-    """One window at a step that suits most smooth functions: six evaluations per line."""
-    steps = FIRST_STEP * np.array([line.size for line in lines])
+def single_window(
+    change: Change, x: np.ndarray, lines: Sequence[Line], steps: np.ndarray, noise: np.ndarray
+) -> Windows:
+    """One window on each line, from these steps down: six evaluations per line."""
     coarse, middle, fine = (rung(change, x, lines, steps / RATIO**r, noise.shape[-1]) for r in range(3))
     return window(coarse, middle, fine, noise)
 

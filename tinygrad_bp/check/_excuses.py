@@ -82,7 +82,13 @@ class Suspect:
         for _ in range(20):
             middle = (inside + outside) / 2
             inside, outside = (middle, outside) if self.rise(middle) == 0 else (inside, middle)
-        return bool(abs(self.claim) * step[first] / RATIO < 4 * abs(self.rise(outside)))
+        height = abs(self.rise(outside))
+        # Rounding makes a step only where the claimed slope climbs that far across the flat.
+        slope = np.fmax(
+            abs(self.claim), abs(self.claim + self.claim_change(self.line.at(self.subject.x, outside))[0])
+        )
+        width = 2 * RATIO * min(step[(up == 0) | (down == 0)].max(), max(self.line.reach, step[first]))
+        return bool(abs(self.claim) * step[first] / RATIO < 4 * height and height < 8 * slope * width)
 
     def is_too_fine(self) -> bool:
         """Whether the claim bends within even the finest window that refutes it.
@@ -103,5 +109,5 @@ class Suspect:
             return False
         x = self.subject.x
         direction = self.line.vector(x) * self.line.size
-        noise = noise_level(self.claim_change, x, direction, self.subject.claim_eps, exact=False, widest=3e-3)
+        noise = noise_level(self.claim_change, x, direction, self.subject.claim_eps, exact=False, widest=2e-3)
         return bool(self.miss[self.chosen] <= 3 * self.windows.bar[self.chosen] + 6 * noise[0])

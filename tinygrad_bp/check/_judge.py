@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _differences as differences
-from ._differences import AGREEMENT, EPS, Ladder, Line, Subject, Windows
+from ._differences import AGREEMENT, EPS, FIRST_STEP, Ladder, Line, Subject, Windows
 from ._excuses import Suspect
 
 AGREES, WRONG, ROUNDING, KINK, EDGE = range(5)  # the last three are the ways of being unresolved
@@ -76,28 +76,65 @@ class _Trial:
         self.slack = max(AGREEMENT, 100 * subject.claim_eps) * self.magnitude
         if subject.low_precision:
             self.slack += subject.claim_eps * _largest_by(inputs, self.magnitude)
+        self.least_slack = self.slack
         self.jitter = np.zeros(self.claim.shape)
         self.noise = self.jitter + subject.noise
         self.status = np.full(self.claim.shape, AGREES)
         self.ladders: dict[int, tuple[Ladder, Windows, np.ndarray, int]] = {}
 
     def run(self) -> Findings:
-        subject = self.subject
-        quick = differences.quick_window(subject.change, subject.x, self.lines, self.noise)
-        self.measured, self.bar = quick.slope, quick.bar
-        negligible = np.where(self.magnitude == 0, 1e-9 * self.magnitude.max(0), 0)
-        self.settled = (quick.bar <= AGREEMENT * self.magnitude + negligible) & (
-            np.abs(quick.slope - self.claim) <= quick.bar + self.slack
-        )
+        self.glance()
         if not self.settled.all():
             self.step, self.steepness = np.zeros((2, *self.claim.shape))
             self.cause = np.full(self.claim.shape, ROUNDING)
-            unsettled = np.flatnonzero(~self.settled.all(1))
-            self.descend(unsettled)
-            self.decide()
-            if (self.status != AGREES).any():
-                self.look_closer()
+            # Where the glance refutes many slopes outright, proving the worst of them settles the verdict.
+            distance = np.abs(self.measured - self.claim)
+            waiting = (
+                ~self.settled
+                & (self.bar <= 1e-6 * np.abs(self.measured))
+                & (distance > 30 * (self.bar + self.slack))
+            )
+            waiting[np.where(waiting, distance, 0).max(1).argmax()] = False
+            self.settled |= waiting
+            self.investigate()
+            if (self.status == WRONG).any():
+                self.status[waiting & (distance - self.slack > 3 * self.bar)] = WRONG
+            elif waiting.any():
+                self.settled &= ~waiting
+                self.investigate()
         return Findings(self.lines, self.claim, self.measured, self.bar, self.slack, self.status)
+
+    def glance(self) -> None:
+        """Settle the easy slopes with one window each, or two where the first was only too noisy."""
+        subject, target = self.subject, AGREEMENT * self.magnitude
+        size, reach = np.array([(line.size, line.reach) for line in self.lines]).T
+        first = differences.single_window(
+            subject.change, subject.x, self.lines, FIRST_STEP * size, self.noise
+        )
+        self.measured, self.bar = first.slope, first.bar
+        agrees = np.abs(first.slope - self.claim) <= first.bar + self.slack
+        negligible = np.where(self.magnitude == 0, 1e-9 * self.magnitude.max(0), 0)
+        self.settled = agrees & (first.bar <= target + negligible)
+        if self.settled.all():
+            return
+        noisy = agrees & ~self.settled & (first.bar <= 4 * first.rounding) & (target > 0)
+        growth = np.where(noisy, 6 * first.rounding / target, 0).max(1)
+        steps = np.minimum(FIRST_STEP * size * growth, 0.05 * reach)
+        if steps.any():
+            second = differences.single_window(subject.change, subject.x, self.lines, steps, self.noise)
+            confirmed = (
+                noisy
+                & (second.bar <= target)
+                & (np.abs(second.slope - self.claim) <= second.bar + self.slack)
+            )
+            self.measured[confirmed], self.bar[confirmed] = second.slope[confirmed], second.bar[confirmed]
+            self.settled |= confirmed
+
+    def investigate(self) -> None:
+        self.descend(np.flatnonzero(~self.settled.all(1)))
+        self.decide()
+        if (self.status != AGREES).any():
+            self.look_closer()
 
     def descend(self, which: np.ndarray) -> None:
         """Measure the chosen lines on full ladders, and keep each slope's most trusted window."""
@@ -117,7 +154,7 @@ class _Trial:
         self.bar[which] = np.where(settled, self.bar[which], windows.bar[chosen, line, output])
         self.step[which] = windows.step[chosen, line, 0]
         reach = np.array([line.reach for line in lines])
-        self.steepness[which] = _steepness(ladder, reach)
+        self.steepness[which] = _steepness(ladder, reach, self.noise[which])
         self.cause[which] = _cause(ladder, windows, chosen, reach)
         self.ladders.update({k: (ladder, windows, chosen, i) for i, k in enumerate(which.tolist())})
 
@@ -142,9 +179,9 @@ class _Trial:
     def look_closer(self) -> None:
         """Before blaming the claim or giving up, rule out everything else."""
         self.jitter = self.wobble([2.5] * 3)  # a claim cannot be held closer than its own rounding
-        self.slack = self.slack + 4 * self.jitter
+        self.slack = self.least_slack + 4 * self.jitter
         self.decide()
-        doubtful = np.flatnonzero((self.status != AGREES).any(1))
+        doubtful = np.flatnonzero(((self.status == WRONG) | (self.status == ROUNDING)).any(1))
         changed = [k for k in doubtful.tolist() if self.measure_noise(k)]
         if changed:
             self.descend(np.array(changed))
@@ -199,9 +236,9 @@ class _Trial:
 
     def measure_noise(self, k: int) -> bool:
         """Measure the noise again, along line k alone and at the scale of its window. True if it differs."""
-        subject, doubtful = self.subject, self.status[k] != AGREES
+        subject, doubtful = self.subject, (self.status[k] == WRONG) | (self.status[k] == ROUNDING)
         step = np.fmin.reduce(self.step[k, doubtful])
-        stride = self.lines[k].vector(subject.x) * (step / 100)
+        stride = self.lines[k].vector(subject.x) * (step / 120)
         noise, moved = differences.sample(subject.change, subject.x, stride, self.lines[k].is_element)
         noise = np.fmax(noise, subject.least_noise)
         higher = doubtful & (noise > 2 * self.noise[k]) & (noise < np.inf)
@@ -210,13 +247,15 @@ class _Trial:
         return bool(np.any(higher | lower))
 
 
-def _steepness(ladder: Ladder, reach: np.ndarray) -> np.ndarray:
-    """The steepest chord near x, or the first one beyond a flat stretch; inf if f never moves."""
-    chord = np.nan_to_num(np.maximum(np.abs(ladder.up), np.abs(ladder.down)) / ladder.step, posinf=0)
-    moving = chord > 0
-    finest_moving = moving & (np.cumsum(moving[::-1], 0)[::-1] == 1)
-    near = np.where((ladder.step <= 0.1 * reach[:, None]) | finest_moving, chord, 0).max(0)
-    return np.where(moving.any(0), near, np.inf)
+def _steepness(ladder: Ladder, reach: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The slope of a modest chord from x, or of the first one beyond a flat stretch."""
+    chord = np.maximum(np.abs(ladder.up), np.abs(ladder.down)) / ladder.step
+    flat, moving = chord == 0, (chord > 0) & (chord < np.inf)
+    modest = moving & (ladder.step <= 0.1 * reach[:, None])
+    picked = modest & (np.cumsum(modest, 0) == 1)
+    picked[:-1] |= moving[:-1] & flat[1:] & (np.cumsum(moving[::-1], 0)[::-1][:-1] == 1)
+    if_constant = (noise / EPS + 1) / reach[:, None]  # with no chord to go by, the size of f stands in
+    return np.where(moving.any(0), np.where(picked, chord, 0).max(0), if_constant)
 
 
 def _cause(ladder: Ladder, windows: Windows, chosen: np.ndarray, reach: np.ndarray) -> np.ndarray:

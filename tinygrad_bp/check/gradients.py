@@ -152,11 +152,11 @@ def _blame(report: Report, derivative: Any, original: Reverse | None, order: int
         return gradcheck(f, x, seed=seed, mode=derivative.mode, order=order, blame=False)
 
     calls = recorded_calls(derivative)
-    if assign_blame(report, calls, check):
+    if assign_blame(report, derivative, calls, check):
         return
     # Every operation that the rules use is right, so some rule may step outside them.
     if original is None or not assign_blame(
-        report, recorded_calls(original), lambda f, x: check(f, x, order)
+        report, original, recorded_calls(original), lambda f, x: check(f, x, order)
     ):
         explain_no_culprit(report, calls)
 

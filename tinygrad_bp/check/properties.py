@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._extras import require
+from ..engine.tree import flatten
 from ..ops.record import Op
 from ._derivatives import prepared
 from .gradients import gradcheck
@@ -55,9 +57,16 @@ def check_op(
     """
     __tracebackhide__ = True  # for pytest
     hypothesis = require("hypothesis", "check")
+    examples = hypothesis.settings().max_examples if examples is None else examples
     tally: Counter[str] = Counter()
     refusals: list[Exception] = []
     passed: list[tuple[tuple[Any, ...], Report]] = []
+
+    def skip(reason: str) -> bool:
+        tally[reason] += 1
+        if tally.total() < 10 * examples:  # Hypothesis draws another in its place
+            hypothesis.reject()
+        return False
 
     def fails(inputs: tuple[Any, ...]) -> bool:
         try:
@@ -66,31 +75,17 @@ def check_op(
             if shapes is not None or (refusal := _refusal(f, inputs, options)) is None:
                 raise
             refusals.append(refusal)
-            tally["refused by f"] += 1
-            hypothesis.reject()
+            return skip("refused by f")
         if report.verdict == "inconclusive" or (
             report.reason == "not finite" and _is_singular(f, inputs, options)
         ):
-            tally[str(report.reason)] += 1
-            hypothesis.reject()
+            return skip(str(report.reason))
         if report:
             passed.append((inputs, report))
         return not report
 
-    settings = hypothesis.settings(
-        max_examples=hypothesis.settings().max_examples if examples is None else examples,
-        deadline=None,
-        database=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-    )
     strategy = _strategy(operands or ("real",) * _arity(f), shapes, distinct)
-    try:
-        smallest = hypothesis.find(
-            strategy, fails, settings=settings, random=None if seed is None else random.Random(seed)
-        )
-    except (hypothesis.errors.NoSuchExample, hypothesis.errors.Unsatisfiable):
-        pass
-    else:
+    if (smallest := _smallest(strategy, fails, examples, seed)) is not None:
         raise WrongRule(smallest, gradcheck(f, *smallest, **options))
 
     skipped = "; ".join(f"{count} x {reason}" for reason, count in tally.most_common(3))
@@ -111,6 +106,39 @@ def check_op(
     return Report(
         "pass", None, "no wrong gradient was found", coverage, evaluations=evaluations, make_rows=rows
     )
+
+
+def _smallest(strategy: Any, fails: Callable[[Any], bool], examples: int, seed: int | None) -> Any:
+    """The smallest failing example found, or None.
+
+    Once Hypothesis has shrunk most values to 0, a smaller shape seldom still fails. So smaller shapes are
+    searched for first, with fresh values, and the values are shrunk last.
+    """
+    hypothesis = require("hypothesis", "check")
+    size = lambda inputs: sum(np.size(x) for x in flatten(inputs)[0])
+
+    def search(below: float, *more_phases: Any) -> Any:
+        settings = hypothesis.settings(
+            max_examples=examples,
+            phases=[hypothesis.Phase.generate, *more_phases],
+            deadline=None,
+            database=None,
+            suppress_health_check=list(hypothesis.HealthCheck),
+        )
+        source = None if seed is None else random.Random(seed)
+        try:
+            return hypothesis.find(
+                strategy, lambda x: size(x) < below and fails(x), settings=settings, random=source
+            )
+        except (hypothesis.errors.NoSuchExample, hypothesis.errors.Unsatisfiable):
+            return None
+
+    best = search(math.inf)
+    if best is None:
+        return None
+    while size(best) > len(best) and (smaller := search(size(best))) is not None:
+        best = smaller
+    return search(size(best) + 1, hypothesis.Phase.shrink) or best
 
 
 def _arity(f: Callable[..., Any]) -> int:
