@@ -115,7 +115,7 @@ def scipy_with_jax(name, seed, method):
     return timed(solve)
 
 
-OURS = {"tinygrad_bp": {}, "with factor=3": {"factor": 3}}
+OURS = {"tinygrad_bp": {}, "with factor=10": {"factor": 10}}
 PEERS = {"SciPy trf + JAX": "trf", "SciPy lm + JAX": "lm"}
 
 
@@ -141,7 +141,7 @@ def main():
         rows.append([name, net, *cells, *[ratio(best, times[side]) for side in OURS]])
     print_table(
         f"Levenberg-Marquardt, float64: median milliseconds to the goal (and starts solved, of {STARTS})",
-        ["Problem", "Net", *results, "Against the faster peer", "With factor=3"],
+        ["Problem", "Net", *results, "Against the faster peer", "With factor=10"],
         rows,
     )
 

@@ -148,10 +148,11 @@ def test_newton(kind, net):
     follow(kind, net, reference.train_newton(**net, steps=3), optim.Newton, rtol=1e-7)
 
 
-@given(kinds, nets(), st.booleans())
-def test_levenberg_marquardt(kind, net, scaled):
-    run = reference.train_levenberg_marquardt(**net, steps=3, scaled=scaled)
-    follow(kind, net, run, lambda params: optim.LevenbergMarquardt(params, scaled=scaled), rtol=1e-7)
+@given(kinds, nets(), st.booleans(), st.sampled_from([3, 10]))
+def test_levenberg_marquardt(kind, net, scaled, factor):
+    settings = {"scaled": scaled, "factor": factor}
+    run = reference.train_levenberg_marquardt(**net, steps=3, **settings)
+    follow(kind, net, run, lambda params: optim.LevenbergMarquardt(params, **settings), rtol=1e-7)
 
 
 def test_the_comparison_can_fail():

@@ -100,7 +100,8 @@ class Values:
     def write(self, vector: Array | None) -> None:
         if vector is None:
             vector = np.zeros(self.shape)
-        for value, number in zip(self.values, vector if isinstance(vector, Box) else vector.tolist()):
+        numbers: Any = vector if isinstance(vector, Box) else vector.tolist()
+        for value, number in zip(self.values, numbers):
             setattr(value, self.field, number)
 
     replace = write

@@ -117,6 +117,7 @@ class LevenbergMarquardt(_Damped):
 
     The closure returns the residuals r, such as `model(x) - y`, and the loss is half their sum of squares.
     The damping changes as in `Newton`. `scaled=True` is Marquardt's form, with diag(J^T J) in place of I.
+    `factor=10` gives the textbook schedule, which usually needs more steps.
     """
 
     wants_residuals = True
@@ -126,7 +127,7 @@ class LevenbergMarquardt(_Damped):
         params: Any,
         lr: float = 1.0,
         damping: float = 1e-3,
-        factor: float = 10.0,
+        factor: float = 3.0,
         min_damping: float = 1e-20,
         max_damping: float = 1e10,
         scaled: bool = False,
