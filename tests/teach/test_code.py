@@ -65,7 +65,8 @@ SCALAR_STEPS = [
     lambda a, b, k: a.relu() * b, lambda a, b, k: np.tanh(k * a), lambda a, b, k: np.maximum(a, b),
     lambda a, b, k: abs(a) + a**0, lambda a, b, k: np.where(a > 0, np.sqrt(a) * b, k * a),
     lambda a, b, k: (1 - a) * b - a * (1 - b), lambda a, b, k: np.arcsin(0.5 * np.tanh(a)),
-    lambda a, b, k: np.sqrt((a * 2).relu()) / -4, lambda a, b, k: (a - b) * (a - b), lambda a, b, k: 0 - a + 0,
+    lambda a, b, k: np.sqrt((a * 2).relu()) / -4, lambda a, b, k: (a - b) * (a - b),
+    lambda a, b, k: 0 - a + 0,
 ]  # fmt: skip
 ARRAY_STEPS = [
     lambda a, b, k: a @ b, lambda a, b, k: (a @ b.T).T, lambda a, b, k: a.T, lambda a, b, k: a * b[0],

@@ -184,7 +184,7 @@ def test_a_gradient_is_its_sum_over_paths():
     assert paths.count == 3 == len(paths.rows) and paths.rows == e.paths("x").rows
     assert sorted(row["product"] for row in paths.rows) == pytest.approx([0.5 * np.cos(0.5), np.sin(0.5), 1])
     assert sum(row["product"] for row in paths.rows) == pytest.approx(paths.total)
-    assert "x -> u1 -> (x * u1) -> L:  cos(x) * x * 1" in str(e)
+    assert "x -> u1 -> L:  cos(x) * x = 0.8776 * 0.5 = 0.4388" in str(e)
 
 
 def test_paths_are_counted_without_being_listed():

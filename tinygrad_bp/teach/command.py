@@ -138,7 +138,11 @@ def evaluate(formula: str, variables: Mapping[str, float]) -> Value:
                 )
             used.add(node.id)
             return leaves.get(node.id, _CONSTANTS.get(node.id))
-        if isinstance(node, ast.Constant) and type(node.value) in (int, float):
+        if (
+            type(node) is ast.Constant
+            and isinstance(node.value, (int, float))
+            and type(node.value) is not bool
+        ):
             result = float(node.value) if node.value < 1e308 else math.inf  # floats keep 9**9**9 quick
         else:
             function, args = _operation(node, quoted)

@@ -139,7 +139,7 @@ class Copier:
             return "()"  # for isinstance: nothing in the program is a box
         if isinstance(value, types.FunctionType) and numpy_name(value) is None:
             return self.function(unguarded(value), name)
-        if isinstance(value, types.BuiltinFunctionType) and getattr(math, value.__name__, None) is value:
+        if isinstance(value, types.BuiltinFunctionType) and value.__module__ == "math":
             return f"{self._reference(math, name)}.{value.__name__}"
         text = literal(value)
         return f"({text})" if isinstance(value, (int, float)) and not text.isdigit() else text
@@ -158,7 +158,7 @@ def _definition(function: types.FunctionType) -> ast.FunctionDef:
         ):
             return False
         if isinstance(node, ast.FunctionDef):
-            return code.co_firstlineno in [part.lineno for part in (node, *node.decorator_list)]
+            return code.co_firstlineno == (node.decorator_list[0] if node.decorator_list else node).lineno
         body = node.body  # several lambdas may share a line
         span = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
         return node.lineno == code.co_firstlineno and any(span[0] <= place < span[1] for place in places)

@@ -70,8 +70,7 @@ def expand(output: Any, *, names: Mapping[str, Any] | None = None) -> Expansion:
                 if isinstance(item, Value) and item.name is None:
                     item.name = called.of[vertex] + (str(list(index)).replace(" ", "") if index else "")
         arrays[vertex] = _Scalars(items, vertex.dtype)
-    items = list(arrays[graph.output].items.flat)
-    total = functools.reduce(lambda a, b: a + b, items) if items else 0.0
+    total = arrays[graph.output].items.sum()
     leaves = {key: arrays[leaf].items for leaf, key in called.keys.items()}
     return Expansion(total if isinstance(total, Value) else Value(total), leaves)
 

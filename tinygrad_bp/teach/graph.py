@@ -144,7 +144,8 @@ class Graph:
                 arg.users.append(vertex)
 
     def _argument(self, record: Any, index: int, inputs: Any) -> Any:
-        parent, value = record.parents[index], None if inputs is None else inputs[index]
+        parent = record.parents[index]
+        value: Any = None if inputs is None else inputs[index]
         if type(parent) is Constant:
             return float(value)
         if parent is None:

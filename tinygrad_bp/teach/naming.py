@@ -92,7 +92,8 @@ class Names:
             self._offer(last, "y")
         self._offer(graph.output, "y" if graph.output.shape else "L")
         hidden = len([unit for unit in units if unit is not last])
-        layer, waiting = "", []
+        layer = ""
+        waiting: list[tuple[Vertex, str]] = []  # the weights and biases of the sum in progress
         for vertex in graph.having("result"):
             weighted = is_product(vertex) or vertex.op.name == "add" and bool(waiting)
             for operand in operands(vertex) if weighted else ():

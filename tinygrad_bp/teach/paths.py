@@ -18,7 +18,8 @@ class Paths:
     """The routes from one Value to the output. The gradient is the sum of their products of slopes.
 
     `count` is how many there are and `total` is the gradient. `rows` lists the first of them, each a dict of
-    its "route", its local derivatives as "formulas" and "slopes", and their "product".
+    the names on its "route", its local derivatives other than 1 as "formulas" and "slopes", and their
+    "product".
     """
 
     gradient: str
@@ -58,10 +59,13 @@ def paths_from(start: Vertex, equations: Equations, names: Names, limit: int) ->
     for route in itertools.islice(_routes(start, equations), limit):
         slopes: list[Any] = [chain.slope(message) for message in route]
         numbers = [float(slope.value) for slope in slopes]
+        factors = [(written(slope.term), number) for slope, number in zip(slopes, numbers)]
+        factors = [factor for factor in factors if factor[0] != "1"] or [("1", 1.0)]
+        stops = [start, *[message.source for message in route if message.source in names.shown]]
         rows.append({
-            "route": [written(chain.values[vertex].term) for vertex in (start, *[m.source for m in route])],
-            "formulas": [written(slope.term) for slope in slopes],
-            "slopes": numbers,
+            "route": [names.of[vertex] for vertex in stops],
+            "formulas": [formula for formula, _ in factors],
+            "slopes": [number for _, number in factors],
             "product": 0.0 if _is_cut(route, numbers) else math.prod(numbers),
         })  # fmt: skip
     total = float(chain.gradients[start].value) if start in chain.gradients else 0.0

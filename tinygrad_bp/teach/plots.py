@@ -92,7 +92,7 @@ def plot_decision_boundary(
             )
         threshold = _threshold(_scores(model, x), classes) if threshold is None else threshold
         scores = np.concatenate([np.full_like(scores, threshold), scores], axis=2)
-        places = range(len(classes))
+        places: Any = range(len(classes))
     else:  # integer labels name outputs, even if some class has no point
         places = classes if np.isin(classes, range(scores.shape[2])).all() else range(len(classes))
     ax = _axes(ax)
