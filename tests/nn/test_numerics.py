@@ -126,6 +126,14 @@ def test_confident_and_offset_logits_keep_their_digits(form, label, run):
         close(hessian, np.diag(p) - np.outer(p, p))
 
 
+@pytest.mark.parametrize("gap", [0, 1, 16, 17, 800])
+def test_the_eager_shortcut_agrees_with_the_compiled_loss(gap):
+    both = tb.value_and_grad(lambda x: F.cross_entropy(x, [0, 1]))
+    x = np.array([[0, gap, 0.5], [0, 2, -gap]])
+    for eager, plain in zip(both(x), compiled(both)(x)):
+        close(eager, plain, rtol=1e-14)
+
+
 @pytest.mark.parametrize("form", CLASS_LOSSES)
 def test_a_masked_class_counts_for_nothing(form, run):
     value, gradient = run(tb.value_and_grad(lambda x: CLASS_LOSSES[form](x, 0)))(np.array([0, -inf, 0]))

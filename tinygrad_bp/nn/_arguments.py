@@ -34,8 +34,10 @@ def _holds_box(items: Any) -> bool:
 
 def floats(x: Any, like: Array = None) -> Array:
     """x as floats. Lists, numbers and integers take the dtype of `like`, so they do not widen float32."""
+    if (type(x) is np.ndarray or isinstance(x, Box)) and x.dtype.kind == "f":  # type: ignore[union-attr]
+        return x
     array = operand(x)
-    if array.dtype.kind == "f" and (array is x or not (isinstance(x, (list, tuple)) or type(x) in NUMBERS)):
+    if array.dtype.kind == "f" and not isinstance(x, (list, tuple)) and type(x) not in NUMBERS:
         return array
     return in_dtype(array, np.dtype(float) if like is None or like.dtype.kind != "f" else like.dtype)
 

@@ -30,7 +30,8 @@ def batches_as_rows(op: Op) -> None:
 
 
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
-    product = matmul_op(x, flipped(weight))
+    multiply = matmul_op.kernel if type(x) is type(weight) is np.ndarray else matmul_op  # skips dispatch
+    product = multiply(x, flipped(weight))
     return product + bias[0] if bias else product
 
 

@@ -1,16 +1,19 @@
 """Losses over a choice among classes."""
 
+import math
+
 import numpy as np
 
-from ...engine.tensor import unboxed
+from ...engine.tensor import Tensor, unboxed
 from ...ops.elementwise import cast, keep, where
 from ...ops.indexing import checked_index
 from ...ops.logsumexp import below_peak, exp_shares
-from ...ops.record import NUMBERS, Array, Box, declare
+from ...ops.mode import current
+from ...ops.record import NUMBERS, Array, Box, as_array, declare
 from ...ops.shapes import reshape_op, sum_op
 from .._arguments import choice, either_axis, floats, fraction, in_dtype, operand
 from .losses import REDUCTIONS, masked_product, mean_factor, reduced, shapes_match, sum_all
-from .probabilities import balanced, log_of_sum, log_softmax_op, total
+from .probabilities import balanced, log_softmax_op, total
 
 
 def _scaled(x: Array, share: Array) -> Array:
@@ -18,39 +21,45 @@ def _scaled(x: Array, share: Array) -> Array:
     return x * share if type(share) in NUMBERS else keep(x, share != 0) * share
 
 
-def _everyday(x: Array, hot: Array, share: Array, axis: int) -> np.ndarray | None:
-    """x less each row's maximum, if these are bare rows with equal shares and finite maxima.
+def _powers_less_label(shifted: Array, hot: Array, axis: int) -> tuple[Array, Array]:
+    """exp(shifted) less 1 at the label, and the sum of those.
 
-    Such rows can use masks as indices, which halves the eager time of a small classifier's loss.
+    That is sum(exp) - 1 with nothing rounded away, so a confident right answer keeps its tiny loss.
     """
-    if type(x) is type(hot) is np.ndarray and type(share) is float and axis == x.ndim - 1:
-        peak = np.maximum.reduce(x, axis, keepdims=True)
-        if np.count_nonzero(np.isfinite(peak)) == peak.size:
-            return x - peak
+    terms = np.exp(shifted) - hot
+    return terms, total(terms, axis)
+
+
+@np.errstate(all="ignore")
+def _powers_over_label(x: Array, hot: Array, share: Array, axis: int) -> tuple[Array, Array] | None:
+    """The same for bare rows, shifted by the label's logit, or None if that lies far below the rest.
+
+    It needs no maximum, which makes a small classifier's eager loss and gradient about a third faster.
+    """
+    if type(x) is type(hot) is np.ndarray and type(share) is float and x.ndim == 2 and axis == 1 and len(x):
+        terms = np.exp(x - x[hot][:, np.newaxis]) - hot
+        excess = np.add.reduce(terms, 1, keepdims=True)
+        if np.maximum.reduce(excess, None) < 1e7:
+            return terms, excess
     return None
 
 
 def _cross_entropy(x: Array, hot: Array, share: Array, axis: int) -> Array:
-    # log(sum(exp)) as log1p(sum(exp) - 1), so that a confident right answer keeps its tiny loss.
-    if (shifted := _everyday(x, hot, share, axis)) is not None:
-        powers, picked = np.exp(shifted), shifted[hot]
-        powers[hot] = np.expm1(picked)
-        return np.add.reduce(np.log1p(np.add.reduce(powers, axis).ravel()) - picked) * share
-    shifted, peak = below_peak(x, (axis,))
-    picked = total(keep(shifted, hot), axis)
-    excess = total(keep(np.exp(shifted), ~hot), axis) + np.expm1(picked)
-    return sum_all(_scaled(log_of_sum(excess, peak) - picked, share))
+    if quick := _powers_over_label(x, hot, share, axis):
+        return np.add.reduce(np.log1p(quick[1]), None) * share
+    shifted, _ = below_peak(x, (axis,))
+    log_sum = np.log1p(_powers_less_label(shifted, hot, axis)[1])
+    losses = np.where(x == -math.inf, math.inf, log_sum - shifted)  # for each class, were it the label
+    return sum_all(_scaled(keep(losses, hot), share))
 
 
 def _cross_entropy_gradient(g: Array, out: Array, x: Array, hot: Array, share: Array, axis: int) -> Array:
-    # The softmax, less 1 at the label.
-    if (shifted := _everyday(x, hot, share, axis)) is not None:
-        powers = np.exp(shifted, out=shifted)
-        scale = share / np.add.reduce(powers, axis, keepdims=True)
-        powers[hot] = 0
-        powers[hot] = -np.add.reduce(powers, axis).ravel()
-        return powers * (scale * g)
-    return _scaled(balanced(exp_shares(x, axis=(axis,)), hot, axis), share) * g
+    # The softmax, less 1 at the label. The first form keeps its digits when it is differentiated again.
+    if isinstance(x, Tensor) or (isinstance(x, Box) and current.mode.recorder is None):
+        return _scaled(balanced(exp_shares(x, axis=(axis,)), hot, axis), share) * g
+    quick = _powers_over_label(x, hot, share, axis)
+    terms, excess = quick or _powers_less_label(below_peak(x, (axis,))[0], hot, axis)  # compiled only once
+    return _scaled((terms - hot * excess) * (g / (1 + excess)), share)
 
 
 cross_entropy_op = declare(  # `hot` marks each row's class, and `share` is the weight of each row's loss
@@ -91,10 +100,10 @@ def _marked(labels: Array, x: Array, axis: int, ignore_index: int | None) -> tup
             f"Scores of shape {shape}, with classes on axis {axis}, need labels of shape {rows}, but got "
             f"{labels.shape}.{hint}"
         )
-    labels = unboxed(labels)
+    labels = as_array(unboxed(labels))
     if labels.dtype.kind == "b":
         labels = cast(labels, dtype=np.dtype(np.int64))
-    labels = reshape_op(labels, shape=(*shape[:axis], 1, *shape[axis + 1 :]))
+    labels = labels.reshape((*shape[:axis], 1, *shape[axis + 1 :]))
     each_class = _on_axis(np.arange(classes), x, axis)
     if (
         type(labels) is np.ndarray

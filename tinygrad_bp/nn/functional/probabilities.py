@@ -27,15 +27,11 @@ def balanced(gradient: Array, pivot: Array, axis: int) -> Array:
     return np.where(pivot, -total(keep(gradient, ~pivot), axis), gradient)
 
 
-def log_of_sum(excess: Array, peak: Array) -> Array:
-    """log(sum(exp(x - peak))) from that sum less 1. It is inf in a row of -inf: no class is possible."""
-    return np.where(peak == -math.inf, math.inf, np.log1p(excess))
-
-
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted, peak = below_peak(x, (axis,))
     top = cast(shifted == 0, dtype=x.dtype)
-    return shifted - log_of_sum(total(np.exp(shifted) - top, axis) + (total(top, axis) - 1), peak)
+    excess = total(np.exp(shifted) - top, axis) + (total(top, axis) - 1)  # sum(exp) - 1, not rounded to 0
+    return shifted - np.where(peak == -math.inf, math.inf, np.log1p(excess))
 
 
 log_softmax_op = declare(
