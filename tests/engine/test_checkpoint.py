@@ -67,11 +67,18 @@ def test_nested_checkpoints_save_more():
     assert peak < 30
 
 
-def test_each_operation_is_computed_once_more():
+def test_each_operation_is_computed_once_more(monkeypatch):
     calls = []
-    counted = tb.primitive("counted", lambda x: calls.append(1) or x, lambda g, out, x: g)
-    by_grad(repeated(tb.checkpoint(repeated(counted, 5)), 4), np.ones(2))
+    monkeypatch.setattr(tb.ops.elementwise.sin, "kernel", lambda x: calls.append(1) or np.sin(x))
+    by_grad(repeated(tb.checkpoint(repeated(np.sin, 5)), 4), np.ones(2))
     assert len(calls) == 40
+
+
+def test_a_users_kernel_is_not_run_again():
+    random = np.random.default_rng(0)
+    noisy = tb.primitive("noisy", lambda x: x * random.normal(), lambda g, out, x: g * out / x)
+    value, slope = tb.value_and_grad(tb.checkpoint(lambda x: np.square(noisy(x * 1))))(2.0)
+    assert slope == pytest.approx(value)  # c**2 * x**2 and its slope are equal at x = 2
 
 
 def test_captured_tensors_are_used_as_they_were():

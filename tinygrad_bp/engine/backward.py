@@ -33,7 +33,7 @@ def backpropagate(
     observer = current.mode.observer
     masks = Masks(order, live)
     inbox = Inbox(seeds, masks)
-    totals, pools, send = inbox.totals, inbox.pools, inbox.send
+    totals, pools, send, live = inbox.totals, inbox.pools, inbox.send, masks.live
     recomputed: dict[Node, Array] = {}
     results = {}
     for node in order:
@@ -41,23 +41,25 @@ def backpropagate(
             inbox.empty_pools(node)
         g = totals.pop(node, None)
         op = node.op
+        mask = live.pop(node, None) if live else None
         if g is not None and (op is None or node.gradient is not None):
             results[node] = g
-        mask = masks.live.pop(node, None) if masks.live else None
         if op is None:
             continue
         saved = node if node.dropped is None else restored(node, recomputed)
         if g is None:
             pass
+        elif (
+            op.zeros != "selects" and mask is None and op.joint is None and observer is None
+        ):  # the usual case
+            arguments, settings = (g, saved.out, *saved.inputs), node.settings
+            for rule, parent in zip(op.rules, node.parents):
+                if parent is not None and (gradient := rule(*arguments, **settings)) is not None:
+                    send(parent, fitted(gradient, parent, op.name), None)
         elif op.pooled is not None and observer is None:
             inbox.pool(saved, g, mask)
         elif op is set_slice and observer is None and inbox.can_undo_write(node, g, mask):
             inbox.undo_write(node, g, mask)
-        elif mask is None and op.zeros != "selects" and op.joint is None and observer is None:
-            out, inputs, settings = saved.out, saved.inputs, node.settings  # the usual case, in short
-            for rule, parent in zip(op.rules, node.parents):
-                if parent is not None and (gradient := rule(g, out, *inputs, **settings)) is not None:
-                    send(parent, fitted(gradient, parent, op.name), None)
         else:
             gradients = apply_rules(saved, g)
             sent: Sequence[Array] | None = None

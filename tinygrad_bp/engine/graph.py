@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from ..ops.record import NUMBERS, Array, Op, Shape
 
 serials = itertools.count(1)  # leaves have serial 0
+_serial = attrgetter("serial")
 AnyNode = TypeVar("AnyNode", bound=Any)
 
 
@@ -36,6 +37,8 @@ class Node:
         parents: Sequence["Node | None"],
         shape: Shape,
         dtype: Any,
+        scope: Any = None,
+        constant_names: dict[int, str] | None = None,
     ) -> None:
         self.op: Any = op
         self.inputs: Any = inputs
@@ -45,9 +48,9 @@ class Node:
         self.shape = shape
         self.dtype = dtype
         self.serial = 0 if op is None else next(serials)
-        self.scope: Any = None
+        self.scope = scope
         self.name: str | None = None
-        self.constant_names: dict[int, str] | None = None
+        self.constant_names = constant_names
         self.gradient: Any = None
         self.dropped: Any = None
 
@@ -87,5 +90,5 @@ def reverse_order(roots: Iterable[AnyNode]) -> list[AnyNode]:
             if parent not in seen:
                 seen.add(parent)
                 found.append(parent)
-    found.sort(key=attrgetter("serial"), reverse=True)
+    found.sort(key=_serial, reverse=True)
     return found

@@ -10,7 +10,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from ..ops.record import Array, as_array
+from ..ops.record import OPERATIONS, Array, as_array
 from .graph import Node, serials
 
 
@@ -47,6 +47,8 @@ def drop_since(start: int, roots: Iterable[Node]) -> None:
     for node in _ancestors(recent(roots), lambda node: recent(node.parents)):
         if node.dropped is None:
             if node.out is None:  # it kept too little to be computed again
+                continue
+            if OPERATIONS.get(node.op.name) is not node.op:  # a user's kernel may not give the same twice
                 continue
             node.dropped, node.out = Dropped(end), None
         for index, parent in enumerate(node.parents):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ops.indexing import _basic_key, getitem, set_slice, setitem, slice_op
+from ..ops.indexing import basic_key, getitem, set_slice, setitem, slice_op
 from ..ops.mode import VALUE_LEVEL, current
 from ..ops.record import Array, Box, Op, shape_of
 
@@ -24,7 +24,7 @@ _set_slice_in_place = Op(set_slice.name, _assign, *set_slice.rules, saves=False)
 def overwritten(y: Array, key: Any, value: Array) -> Array | None:
     """The tensor y after `y[key] = value`, in y's own buffer; None if it has to be a copy."""
     mode = current.mode
-    key = _basic_key(key if type(key) is tuple else (key,))
+    key = basic_key(key if type(key) is tuple else (key,))
     if key is None or mode.recorder is not None or mode.observer is not None or y._lent or not y.holds_array:
         return None
     if y._depth < mode.transforms or (y.requires_grad and y.is_leaf == (y.level >= mode.lowest_level)):

@@ -131,7 +131,8 @@ class Gradient(Storage):
     def replace(self, value: Array | None) -> None:
         """Hold `value`, leaving any array that was handed out as it is."""
         self._lent = False
-        self.write(value)
+        recorder = current.mode.recorder
+        self._value = value if recorder is None else recorder.write(self, value)
 
     def accumulate(self, gradient: Array) -> None:
         so_far = self.read()

@@ -19,6 +19,9 @@ from .graph import Node, leaf_node
 from .slicing import overwritten, piece_of
 from .storage import Gradient, Storage, real_array, snapshot
 
+_FLOAT = np.dtype(float)
+_new = object.__new__
+
 
 def _in_place(function: Callable[..., Array]) -> Any:
     def method(self: "Tensor", other: Array) -> "Tensor":
@@ -74,43 +77,46 @@ class Tensor(Storage, ArrayLike):
         inputs: list[Array] = []
         parents = []
         foreign = names = None
+        tracked = False
         for arg in args:
             parent = None
-            if type(arg) in NUMBERS:
-                pass
-            elif isinstance(arg, Tensor) and arg.level == level:
+            if isinstance(arg, Tensor) and arg.level == level:
                 parent = arg._node
-                if parent is None and arg._name is not None:
+                if parent is not None:
+                    tracked = True
+                elif arg._name is not None:
                     names = {**(names or {}), len(inputs): arg._name}
                 arg = arg._value if eager and not arg._lent else arg.read()
                 if level and isinstance(arg, Box):
                     plain = False
-            elif not isinstance(arg, Box):
-                foreign = [*(foreign or ()), len(inputs)]
+            elif type(arg) in NUMBERS:
+                pass
+            elif type(arg) is ndarray or not isinstance(arg, Box):
+                foreign = [*foreign, len(inputs)] if foreign else [len(inputs)]
                 arg = real_array(arg)
             elif arg.level == VALUE_LEVEL:
-                return op(*[as_operand(x) if x is arg else x for x in args], **settings)
+                return op(*map(_value_as_tensor, args), **settings)
             else:  # a lower level's value, which is a constant to this one
                 arg = arg.snapshot()
                 plain = plain and type(arg) is ndarray
             inputs.append(arg)
             parents.append(parent)
-        if None in op.rules:
+        if tracked and None in op.rules:
             parents = [parent if rule else None for parent, rule in zip(parents, op.rules)]
-        tracked = op.differentiable and level >= mode.lowest_level and any(parents)
+            tracked = any(parents)
+        tracked = tracked and op.differentiable and level >= mode.lowest_level
         if foreign and tracked:  # their owners may write to them before the backward pass
             for index in foreign:
                 inputs[index] = snapshot(inputs[index])
 
-        out = op.kernel(*inputs, **settings) if plain else op(*inputs, **settings)
+        compute = op.kernel if plain else op
+        out = compute(*inputs, **settings) if settings else compute(*inputs)
 
         if type(out) in NUMBERS:
             out = np.asarray(out)
         node = None
         if tracked and (dtype := out.dtype).kind == "f":
-            node = Node(op, inputs, settings, out, parents, out.shape, dtype)
-            node.scope = mode.scope
-            node.constant_names = names
+            node = Node(op, inputs, settings, out, parents, out.shape, dtype, mode.scope, names)
         if mode.observer is not None:
             mode.observer.forward(op, inputs, settings, out, node)
         if node is None:
@@ -162,7 +168,7 @@ class Tensor(Storage, ArrayLike):
 
     @property
     def dtype(self) -> np.dtype:
-        return dtype_of(self._value)
+        return getattr(self._value, "dtype", _FLOAT)
 
     @property
     def holds_array(self) -> bool:
@@ -377,7 +383,7 @@ class Tensor(Storage, ArrayLike):
 
 def make(value: Array, node: Node | None, level: int, kind: type[Tensor] = Tensor) -> Tensor:
     """A handle on `value`, which nobody may write to."""
-    tensor = object.__new__(kind)
+    tensor = _new(kind)
     tensor._value = value
     tensor._lent = False
     tensor._node = node
@@ -406,9 +412,11 @@ def as_operand(value: Any) -> Array:
     """An argument from a lower level, ready for a rule: a number, an ndarray or a box of one."""
     if type(value) in NUMBERS:
         return value
-    if not isinstance(value, Box):
-        return real_array(value)
-    return value.as_tensor() if value.level == VALUE_LEVEL else unboxed(value)  # type: ignore[attr-defined]
+    return unboxed(_value_as_tensor(value)) if isinstance(value, Box) else real_array(value)
+
+
+def _value_as_tensor(x: Any) -> Array:
+    return x.as_tensor() if isinstance(x, Box) and x.level == VALUE_LEVEL else x  # type: ignore[attr-defined]
 
 
 def tell_observer(op: Op, inputs: Sequence[Array], settings: dict[str, Any], out: Array) -> None:

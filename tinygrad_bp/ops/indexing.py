@@ -187,7 +187,7 @@ last_writer = declare("last_writer", _last_writer)  # for each place, the last p
 # NumPy's index expressions
 
 
-def _basic_key(key: Key) -> Key | None:
+def basic_key(key: Key) -> Key | None:
     """`key` as a fixed slice, or None if it holds an array."""
     parts: list[Any] = []
     for part in key:
@@ -266,7 +266,7 @@ def _gather(shape: Shape, key: Key) -> _Gather:
                 indices[len(basic)] = index
                 basic.append(slice(None) if used else None)
         source += used
-    fixed = _basic_key(tuple(basic)) if any(part != slice(None) for part in basic) else None
+    fixed = basic_key(tuple(basic)) if any(part != slice(None) for part in basic) else None
     shape = shape if fixed is None else hollow(shape)[fixed].shape
     axes = list(indices)
     flat = _flat_index(list(indices.values()), [shape[axis] for axis in axes])
@@ -306,7 +306,7 @@ def _mask_indices(mask: np.ndarray, shape: Shape) -> Sequence[np.ndarray]:
 def getitem(x: Array, key: Any) -> Array:
     """x[key]."""
     key = key if type(key) is tuple else (key,)
-    basic = _basic_key(key)
+    basic = basic_key(key)
     if basic is not None:
         return slice_op(x, key=basic)
     gather = _gather(x.shape, key)
@@ -317,7 +317,7 @@ def setitem(x: Array, key: Any, value: Array) -> Array:
     """A copy of x after `x[key] = value`. Where an index repeats, the last write wins, as in NumPy."""
     key = key if type(key) is tuple else (key,)
     shape, value = shape_of(x), storable(value, x.dtype)
-    basic = _basic_key(key)
+    basic = basic_key(key)
     if basic is not None:
         return set_slice(x, _fitted(value, hollow(shape)[basic].shape), key=basic)
     if len(key) == 1 and not value.shape and dtype_of(key[0]).kind == "b" and shape_of(key[0]) == shape:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy import ndarray
 
 Array = Any  # a number, an ndarray or a Box
 Shape = tuple[int, ...]
@@ -106,7 +107,10 @@ class Op:
         top = None
         numbers_only = True
         for arg in args:
-            if type(arg) not in NUMBERS:
+            kind = type(arg)
+            if kind is ndarray:
+                numbers_only = False
+            elif kind not in NUMBERS:
                 numbers_only = False
                 if isinstance(arg, Box) and (top is None or arg.level > top.level):
                     top = arg
@@ -114,7 +118,7 @@ class Op:
             return top.apply(self, args, settings)
         if numbers_only and self.kind == "elementwise" and not settings:
             return self.on_numbers(*args)
-        return self.kernel(*args, **settings)
+        return self.kernel(*args, **settings) if settings else self.kernel(*args)
 
     def on_numbers(self, *numbers: float) -> Any:
         """Python numbers in and out (so float32 is not widened), following IEEE as NumPy does."""
