@@ -71,6 +71,7 @@ ROWS = [
     ),
     Row(F.log_softmax, LINES, settings=AXIS, reference=log_softmax),
     Row(F.mse_loss, fixed((3, 2), (3, 2)), reference=lambda x, t: np.mean((x - t) ** 2)),
+    Row(losses.masked_product, fixed((2, 3), (3,)), reference=np.multiply),
     Row(losses.log_loss, CHANCES, reference=log_loss),
     Row(
         losses.logistic_loss,

@@ -127,11 +127,17 @@ def smooth_l1_loss(input: Array, target: Array, reduction: str = "mean", beta: f
 # Probabilities
 
 
-def masked_product(weight: Array, x: Array) -> Array:
-    """weight * x, except that a weight of 0 cancels an infinite x."""
-    return weight * keep(x, (weight != 0) | ew.logical_not(ew.isinf(x)))
+def _unless_cancelled(weight: Array, x: Array) -> Array:
+    return keep(x, (weight != 0) | ew.logical_not(ew.isinf(x)))
 
 
+masked_product = ew.elementwise(  # weight * x, except that a weight of 0 cancels an infinite x
+    "masked_product",
+    lambda weight, x: weight * _unless_cancelled(weight, x),
+    lambda g, out, weight, x: g * _unless_cancelled(weight, x),
+    lambda g, out, weight, x: g * weight,
+    fused=True,
+)
 logistic_loss = ew.elementwise(  # -t * log(sigmoid(x)) - (1 - t) * log(1 - sigmoid(x))
     "logistic_loss",
     lambda x, t: masked_product(where(x > 0, 1 - t, -t), x) + ew.log1p(ew.exp(-abs(x))),
