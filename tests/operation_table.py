@@ -197,7 +197,9 @@ def check_float32(row, f, reference, arrays):
     ours = with_gradients(row, f, narrow)(*narrow)
     expected = reference(*[array.copy() for array in narrow])
     assert_same(ours[: len(expected)], expected, tolerance)
-    assert all(gradient.dtype == np.float32 for gradient in ours[len(expected) :])
+    wide = [np.asarray(a, np.float64) if is_float(a) else a for a in narrow]
+    gradients = [np.asarray(g, np.float32) for g in with_gradients(row, f, wide)(*wide)[len(expected) :]]
+    assert_same(ours[len(expected) :], gradients, tolerance)
 
 
 def check_scalars(row, f, reference, arrays):

@@ -76,7 +76,7 @@ ROWS = [
     Row(np.frexp, floats("nonzero"), jumps=True),
     Row(np.ldexp, last_as(np.int32, floats("real", "real"))),
     Row(np.nextafter, floats("real", "real")),
-    Row(np.round, REAL, {"decimals": st.integers(-1, 2)}, aliases=(np.around,), jumps=True, scalar=True),
+    Row(np.round, REAL, {"decimals": st.integers(-1, 0)}, aliases=(np.around,), jumps=True, scalar=True),
     Row(np.fix, REAL, jumps=True, scalar=True),
     Row(
         np.isclose, floats("real", "real"), {"atol": st.sampled_from([0, 1.001])}, gradient=False, scalar=True

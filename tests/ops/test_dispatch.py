@@ -167,3 +167,4 @@ def test_array_functions_take_values(f):
 def test_a_step_function_has_a_gradient_of_zero(x):
     np.sum(np.floor(np.sqrt(x)) + np.sign(x) + np.round(x, 1) + x // 3).backward()
     assert x.grad.tolist() == [[0, 0], [0, 0]]
+    assert np.round(x / 3, 2).tolist() == [[0.33, 0.67], [0, 1.33]]

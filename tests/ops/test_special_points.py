@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 import mpmath
 import numpy as np
@@ -37,9 +38,12 @@ def by_forward(f):
 MODES = by_reverse, by_forward
 
 
-def assert_derivatives(f, x, first, second=None, rtol=1e-12, atol=0):
-    """In both modes, and at second order in all four pairings of them."""
+def assert_derivatives(f, x, first, second=None, rtol=1e-12, atol=0, compiled=True):
+    """In both modes and compiled, and at second order in all four pairings of the modes."""
     x = np.array(x, float)
+    if compiled:
+        native = tb.compile(by_reverse(f), quiet=True)
+        np.testing.assert_allclose([native(x) for _ in range(3)][-1], first, rtol, atol, equal_nan=False)
     for inner in MODES:
         np.testing.assert_allclose(inner(f)(x), first, rtol, atol, equal_nan=False, err_msg=inner.__name__)
         for outer in MODES if second is not None else ():
@@ -71,6 +75,61 @@ def test_a_large_array_gives_what_its_parts_give(name, dtype):
     parts = np.concatenate([both(part) for part in np.split(x, 20)], axis=1)
     tolerance = 200 * np.finfo(dtype).eps
     np.testing.assert_allclose(both(x), parts, tolerance, tolerance, equal_nan=False, strict=True)
+
+
+# Empty and size-one axes
+
+ALONG_AN_AXIS = [
+    *[
+        getattr(np, prefix + name)
+        for prefix in ("", "nan")
+        for name in "sum mean prod var std max median".split()
+    ],
+    *[
+        np.ptp,
+        np.average,
+        np.cumsum,
+        np.cumprod,
+        np.sort,
+        np.diff,
+        np.trapezoid,
+        np.flip,
+        np.unwrap,
+        tb.logsumexp,
+    ],
+    *[np.maximum.accumulate, np.logaddexp.accumulate, np.hypot.reduce],
+    lambda x, axis: np.quantile(x, [0.2, 1], axis),
+    lambda x, axis: np.nanquantile(x, 0.3, axis),
+    lambda x, axis: np.quantile(x, np.linspace(0, 1, 6), axis),
+    lambda x, axis: np.partition(x, 0, axis),
+    lambda x, axis: np.take_along_axis(x, np.argsort(x, axis), axis),
+    lambda x, axis: np.roll(x, 2, axis),
+]
+
+
+def has_a_value(f, shape):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return f(np.ones(shape), axis=-1) is not None
+    except (ValueError, IndexError, ZeroDivisionError):
+        return False
+
+
+THIN = itertools.product(ALONG_AN_AXIS, [(0, 3), (2, 0), (0, 0), (1, 1), (2, 1)])
+
+
+@pytest.mark.parametrize("f, shape", [case for case in THIN if has_a_value(*case)])
+def test_empty_and_size_one_axes(f, shape):
+    x = np.ones(shape, np.float32)
+    along = lambda x: f(x, axis=-1)
+    y, pull = tb.vjp(along, x)
+    assert y.shape == along(x).shape
+    np.testing.assert_allclose(y, along(x), rtol=1e-6)
+    gradient, tangent = pull(np.ones_like(y))[0], tb.jvp(along, (x,), (x,))[1]
+    assert (gradient.shape, gradient.dtype, tangent.shape) == (shape, np.float32, y.shape)
+    if x.size:
+        slope = (along(x.astype(float) + 1e-6) - along(x.astype(float))).sum() / 1e-6
+        assert gradient.sum() == pytest.approx(slope, abs=1e-5) == tangent.sum()
 
 
 # Ties
@@ -107,7 +166,7 @@ def test_ties_get_the_mean_over_every_way_of_breaking_them(name, values):
     steps = np.eye(len(x)) / 1024
     broken = [x + np.array(order) / 16 for order in itertools.permutations(range(len(x)))]
     slopes = [np.stack([(f(near + step) - f(near)) * 1024 for step in steps], -1) for near in broken]
-    assert_derivatives(f, x, np.mean(slopes, axis=0), atol=1e-11)
+    assert_derivatives(f, x, np.mean(slopes, axis=0), atol=1e-11, compiled=values == [0, 0])
 
 
 def test_ties_elsewhere():
@@ -137,6 +196,11 @@ def test_ties_elsewhere():
 )
 def test_a_kink_at_a_minimum_has_no_slope_and_no_curvature(f):
     assert_derivatives(f, [0.1] * 3, np.zeros(3), np.zeros((3, 3)))  # the mean of these rounds away from 0.1
+
+
+def test_reductions_of_a_single_element():
+    assert_derivatives(np.hypot.reduce, [-3], [-1])
+    assert_derivatives(lambda x: np.sum(x, axis=0) * np.max(x, axis=-1), 3, 6, 2)
 
 
 def test_smooth_functions_have_no_false_kink():

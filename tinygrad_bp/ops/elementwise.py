@@ -158,12 +158,16 @@ sign, floor = step_function("sign", np.sign), step_function("floor", np.floor)
 absolute = elementwise("absolute", np.absolute, lambda g, out, x: keep(g * sign(x), x != 0), scalar=abs)
 
 
-def share_if_picked(g: Array, out: Array, x: Array, other: Array) -> Array:
-    """The gradient of x where `out` is one of x and `other`: all of g, half in a tie, or nothing."""
-    tied = x == other
+def share(g: Array, picked: Array, tied: Array) -> Array:
+    """All of g where picked, half of it in a tie between two, and nothing elsewhere."""
     if type(tied) is not np.ndarray or tied.any():  # ties are rare, and halving takes most of the time
         g = where(tied, 0.5 * g, g)
-    return keep(g, (x == out) | (out != out))
+    return keep(g, picked)
+
+
+def share_if_picked(g: Array, out: Array, x: Array, other: Array) -> Array:
+    """The gradient of x where `out` is one of x and `other`."""
+    return share(g, (x == out) | (out != out), x == other)
 
 
 PICK_RULES = share_if_picked, lambda g, out, x, y: share_if_picked(g, out, y, x)

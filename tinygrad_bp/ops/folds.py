@@ -53,9 +53,11 @@ def _running(op: Op, ufunc: np.ufunc) -> Callable[..., Array]:
     return running
 
 
-def _last_of(running: Callable[..., Array]) -> Callable[..., Array]:
+def _last_of(running: Callable[..., Array], identity: float | None) -> Callable[..., Array]:
     def last(array: Array, axis: Any, keepdims: bool = False) -> Array:
         lines, shape = as_lines(array, axis, keepdims)
+        if identity is not None:
+            lines = prefixed(lines, len(lines.shape) - 1, identity)
         if not lines.shape[-1]:
             raise ValueError(
                 f"Cannot reduce the empty axis {axis} of shape {shape_of(array)} with this ufunc."
@@ -68,8 +70,6 @@ def _last_of(running: Callable[..., Array]) -> Callable[..., Array]:
 def _declare_folds(
     ufunc: np.ufunc, running: Callable[..., Array], total: Callable[..., Array] | None
 ) -> None:
-    reduction = total or _last_of(running)
-
     def typed(function: Callable[..., Array]) -> Callable[..., Array]:
         def method(array: Array, axis: Any = 0, dtype: Any = None, **options: Any) -> Array:
             if dtype is None:
@@ -85,9 +85,10 @@ def _declare_folds(
         pieces = [
             part(array, axis, start, max(stop, start + 1)) for start, stop in zip(starts, [*starts[1:], size])
         ]
-        return concatenate([reduction(piece, axis, keepdims=True) for piece in pieces], axis)
+        fold = total or _last_of(running, None)  # unlike reduce, this does not start from the identity
+        return concatenate([fold(piece, axis, keepdims=True) for piece in pieces], axis)
 
-    implements((ufunc, "reduce"))(typed(reduction))
+    implements((ufunc, "reduce"))(typed(total or _last_of(running, ufunc.identity)))
     implements((ufunc, "accumulate"))(typed(running))
     implements((ufunc, "reduceat"))(reduceat)
 

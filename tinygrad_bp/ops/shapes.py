@@ -170,7 +170,7 @@ def _ndim(a: Array) -> int:
 def axes_of(a: Array, axis: Any) -> Shape:
     """A reduction's `axis` argument as a sorted tuple of non-negative axes."""
     rank = len(shape_of(as_array(a)))
-    if axis is None:
+    if axis is None or not rank and axis in (0, -1):  # NumPy reduces a scalar along these too
         return tuple(range(rank))
     if type(axis) is int and -rank <= axis < rank:
         return (axis % rank,)

@@ -225,6 +225,17 @@ implements(np.angle)(lambda z, deg=False: arctan2(0.0, ew.stop_gradient(z)) * (1
 implements(np.real_if_close)(lambda a, tol=100: positive(a))
 
 
+clip_between = elementwise(  # for constant bounds, low < high
+    "clip_between",
+    lambda x, low, high: ew.minimum(ew.maximum(x, low), high),
+    lambda g, out, x, low, high: ew.share(g, (x == out) | (x != x), (x == low) | (x == high)),
+    None,
+    None,
+    fused=True,
+    zeros="selects",
+)
+
+
 @implements(np.clip)
 def clip(
     a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
@@ -233,9 +244,9 @@ def clip(
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
     if low is None or high is None:
         return positive(a) if low is high else ew.maximum(a, low) if high is None else ew.minimum(a, high)
+    if type(low) in NUMBERS and type(high) in NUMBERS and low < high:
+        return clip_between(a, low, high)
     clipped = ew.minimum(ew.maximum(a, low), high)
-    if type(low) in NUMBERS and type(high) in NUMBERS and low != high:
-        return clipped
     # Between equal bounds, `a` has no say even where it ties with them.
     return where(ew.logical_and(ew.equal(low, high), ew.equal(a, high)), high, clipped)
 
