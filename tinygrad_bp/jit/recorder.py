@@ -11,7 +11,7 @@ from ..engine.tensor import Tensor
 from ..engine.value import Value
 from ..ops.mode import current
 from ..ops.record import NUMBERS, Array, Box, Op
-from .program import INPUT, Step, constant, step_for
+from .program import INPUT, Step, constant, frozen, step_for
 from .scalars import Scalar, Tape, numbers_of, set_numbers
 from .staged import CALLER, Staged, plain
 
@@ -29,7 +29,7 @@ class Recorder:
         self.active = True
         self.failure: str | None = None
         self.steps: list[Step] = []
-        self.constants: dict[int, int] = {}  # by id; the steps keep the values alive
+        self.constants: dict[Any, int] = {}
         self.tape = Tape(self)
         self.inputs: list[Step] = []
         self.state: list[Storage] = []  # the state that has an input slot, after the arguments' slots
@@ -75,10 +75,11 @@ class Recorder:
             if value.viewed is not None and value.viewed[0].version != value.viewed[1]:
                 self.give_up("it uses a view of an array after writing to that array")
             return value.index
-        copy = snapshot(plain(value))  # the same object each time, for a large array that has not changed
-        if id(copy) not in self.constants:
-            self.constants[id(copy)] = self.append(constant(copy))
-        return self.constants[id(copy)]
+        value = plain(value) if _is_real(plain(value)) else snapshot(plain(value))
+        key = frozen(value)  # a constant used at every step of a loop is kept once
+        if key not in self.constants:
+            self.constants[key] = self.append(constant(snapshot(value)))
+        return self.constants[key]
 
     def note(self, op: Op, args: Sequence[Array], settings: dict[str, Any], value: Any) -> Array:
         if not _is_real(value) or any(isinstance(setting, Box) for setting in settings.values()):
@@ -169,6 +170,7 @@ class Recorder:
         """Stop, and give real arrays to the temporaries that outlive the call. Returns those."""
         self.active = False
         self.handed_out.clear()
+        self.constants.clear()
         self.tape.finish()
         del self.tape  # which refers back to this recorder
         survivors = [storage for known in self.temporaries.values() if (storage := known()) is not None]
