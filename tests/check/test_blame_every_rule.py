@@ -66,10 +66,11 @@ def rows_by_rule():
 
 
 def break_rule(patch, op, index):
-    """Make it 0.1% too large; an elementwise rule, which may be all zeros, also lets a little g through."""
+    """Make it 0.1% too large; a rule that may give only zeros also lets a little of g through."""
+    leaks = op.kind == "elementwise" and (op.zeros == "selects" or op.name == "rough_slope")
 
     def spoilt(gradient, g):
-        return 1.001 * gradient + (1e-4 * g if op.kind == "elementwise" else 0)
+        return 1.001 * gradient + (1e-4 * g if leaks else 0)
 
     rules, joint, pooled = list(op.rules), op.joint, op.pooled
     if joint is not None:

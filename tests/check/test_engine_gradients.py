@@ -158,6 +158,8 @@ def test_forward_mode_and_second_order_find_what_first_order_cannot():
     report = gradcheck(f, X, order=2)
     assert (report.verdict, report.culprit) == ("fail", "frozen")
     assert "order 2" in report.message
+    inner = lambda x: bad_cube(tb.grad(lambda y: np.sum(np.sin(y)))(x))  # blame hears a backward pass too
+    assert gradcheck(inner, X).culprit == "bad_cube"
 
     # Forward mode reuses an elementwise rule, which is right here only for the reverse direction.
     flip = tb.primitive("flip", lambda x: np.roll(x, 1), lambda g, out, x: np.roll(g, -1), elementwise=True)

@@ -75,6 +75,22 @@ def test_a_jump_does_not_make_a_zero_claim_right():
     assert gradcheck(np.floor, 2.4, grad=lambda x: 1e-3).verdict == "fail"
 
 
+@pytest.mark.parametrize("max_elements", [0, 500])
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "f, x",
+    [
+        (np.modf, 1.0),
+        (lambda x: x % 0.1, 0.3),
+        (lambda x: x % 0.25, 2.75),
+        (lambda x: np.abs(np.sin(300 * x)) + x, 0.0),
+    ]
+    + [(lambda x, k=k: np.round(x, k) + x**2, 1.002737) for k in (2, 4, 6)],
+)
+def test_jumps_and_quantisers_raise_no_false_alarm(f, x, seed, max_elements):
+    assert gradcheck(f, x, seed=seed, max_elements=max_elements).verdict != "fail"
+
+
 def test_an_erratic_claim_about_a_constant_cannot_pass():
     assert not gradcheck(lambda x: 2.0, 0.3, grad=lambda x: 1.0 * (x == 0.3))
     assert gradcheck(lambda x: np.sum(x / x), X, grad=lambda x: 1 / x - x / x**2)

@@ -12,7 +12,7 @@ import numpy as np
 from ..engine.graph import serials
 from ..ops.mode import changed, current
 from ..ops.record import Box, Op
-from ._source import Source, calling_line
+from .source import Source, calling_line
 
 
 class AnomalyError(FloatingPointError, RuntimeError):

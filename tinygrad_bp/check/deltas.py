@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from .. import reference
-from ._derivatives import precision_of
-from ._function import numbers_in
-from ._layers import Layer, read_layers
-from ._mistakes import common_ratio, ratio_text
+from .derivatives import precision_of
+from .function import numbers_in
+from .layers import Layer, read_layers
+from .mistakes import common_ratio, ratio_text
+from .plots import plot_audit
 from .report import Printable, Row
 
 _FIELDS = {"output": "outputs", "delta": "deltas", "weights": "weight_grads", "bias": "bias_grads"}
@@ -73,9 +74,8 @@ class Audit(Printable):
 
     def plot(self, ax: Any = None) -> Any:
         """The relative difference of each quantity in each layer. Returns the matplotlib axes."""
-        from ._plots import plot_audit
-
-        return plot_audit(self, ax)
+        finding = "every layer agrees" if self.ok else f"first difference in layer {self.first_difference}"
+        return plot_audit(self.rows, f"audit: {finding}", ax)
 
 
 def audit(
@@ -153,7 +153,9 @@ def _quantities(result: Any, depth: int) -> dict[str, list[np.ndarray]]:
         parts = zip(*result) if all(map(is_pair, result)) else result  # one (weights, bias) for each layer
         result = dict(zip(("weight_grads", "bias_grads", "deltas"), parts))
     get = result.get if isinstance(result, Mapping) else lambda name: getattr(result, name, None)
-    found = {quantity: get(name) for quantity, name in _FIELDS.items() if get(name) is not None}
+    found: dict[str, Any] = {
+        quantity: get(name) for quantity, name in _FIELDS.items() if get(name) is not None
+    }
     if not {"weights", "bias"} <= set(found):
         raise TypeError(
             "backprop must return (weight_grads, bias_grads), or an object or dict with those names, "

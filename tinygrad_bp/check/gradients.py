@@ -12,12 +12,12 @@ import numpy as np
 from ..engine.graph import reverse_order
 from ..engine.reverse import Tape
 from ..engine.value import Value
-from ._blame import assign_blame, explain_no_culprit, recorded_calls
-from ._compare import MAX_ELEMENTS, random_weights
-from ._derivatives import ENGINE_MODES, Derivative, Reverse, prepared
-from ._function import Function
-from ._verdict import examine
+from .blame import assign_blame, explain_no_culprit, recorded_calls
+from .compare import MAX_ELEMENTS, random_weights
+from .derivatives import ENGINE_MODES, Derivative, Reverse, prepared
+from .function import Function
 from .report import Report
+from .verdict import examine
 
 
 def gradcheck(

@@ -14,7 +14,7 @@ import numpy as np
 from .._extras import require
 from ..engine.tree import flatten
 from ..ops.record import Op
-from ._derivatives import prepared
+from .derivatives import prepared
 from .gradients import gradcheck
 from .report import Report, Row
 

@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from ._compare import label
-from ._mistakes import ADVICE
-from ._source import Source
-
-Row = dict[str, Any]
+from .compare import label
+from .mistakes import ADVICE
+from .plots import Row, plot_slopes
+from .source import Source
 
 
 class Printable:
@@ -91,6 +90,5 @@ class Report(Printable):
 
     def plot(self, ax: Any = None) -> Any:
         """Each slope's disagreement beside its error bar. Returns the matplotlib axes."""
-        from ._plots import plot_report
-
-        return plot_report(self, ax)
+        title = f"gradcheck: {self.verdict}" + (f" ({self.reason})" if self.reason else "")
+        return plot_slopes(self.rows, title, self.message, ax)

@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..engine.tree import flatten
-from ._compare import Undecidable, random_weights, require_finite, require_repeatable, typical_size
-from ._derivatives import Derivative, MalformedGradient, prepared
-from ._differences import noise_level
-from ._function import numbers_in
+from .compare import Undecidable, random_weights, require_finite, require_repeatable, typical_size
+from .derivatives import Derivative, MalformedGradient, prepared
+from .differences import noise_level
+from .function import numbers_in
+from .plots import plot_sweep, plot_taylor
 from .report import Printable, Row
 
 SCHEMES = ("forward", "central", "richardson", "complex")
@@ -56,9 +57,7 @@ class Sweep(Printable):
 
     def plot(self, ax: Any = None) -> Any:
         """Error against step, on logarithmic axes. Returns the matplotlib axes."""
-        from ._plots import plot_sweep
-
-        return plot_sweep(self, ax)
+        return plot_sweep(self.rows, self.best(), ax)
 
 
 def step_sweep(
@@ -93,7 +92,7 @@ def step_sweep(
     with prepared(f, inputs, params, grad, vjp) as derivative:
         weights = _output_weights(derivative, rng)
         x, function = derivative.x, derivative.function
-        sizes = _checked_steps(steps, typical_size(x) * np.logspace(-14, 0, 29))
+        sizes = _checked_steps(steps, np.logspace(-14, 0, 29) * 10 ** np.round(np.log10(typical_size(x))))
         if x.size <= MAX_SWEPT:
             directions = np.eye(x.size)
         else:
@@ -221,9 +220,8 @@ class TaylorTest(Printable):
 
     def plot(self, ax: Any = None) -> Any:
         """The change and the remainder against the step, on logarithmic axes. Returns the matplotlib axes."""
-        from ._plots import plot_taylor
-
-        return plot_taylor(self, ax)
+        order = f", order {self.order:.2f}" if np.isfinite(self.order) else ""
+        return plot_taylor(self.rows, self.noise, f"Taylor test: {self.verdict}{order}", ax)
 
 
 def taylor_test(

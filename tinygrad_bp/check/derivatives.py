@@ -16,8 +16,8 @@ from ..engine.tree import flatten, flatten_like, unflatten
 from ..engine.value import Value
 from ..ops.mode import VALUE_LEVEL, changed, no_grad
 from ..ops.record import Op, Shape
-from ._differences import EPS
-from ._function import Function, Variable, leaf_names, named_parameters, numbers_in, state_preserved
+from .differences import EPS
+from .function import Function, Variable, leaf_names, named_parameters, numbers_in, state_preserved
 
 # Inputs pass through this, so that f may assign to them as it may under tb.grad.
 ENTRY = Op("input", lambda x: x, lambda g, out, x: g, kind="elementwise", zeros="routes")

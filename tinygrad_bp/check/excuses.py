@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ._differences import EPS, RATIO, Ladder, Line, Subject, Windows, noise_level
+from .differences import EPS, RATIO, Ladder, Line, Subject, Windows, noise_level
 
 
 @dataclass
@@ -33,6 +33,16 @@ class Suspect:
 
     def claim_change(self, point: np.ndarray) -> np.ndarray:
         return self.subject.claim(point, [self.line], slice(self.output, self.output + 1))[0] - self.claim
+
+    def is_between_jumps(self) -> bool:
+        """Whether what passed for noise is a quantiser, like round(x, 3), whose pieces fit the claim."""
+        near, far = 1e-9 * self.line.size, 4e-7 * self.line.size
+        if self.noise < 16 * self.subject.least_noise[self.output] or self.windows.step[self.chosen] < far:
+            return False
+        chords = [
+            (self.rise(side * far) - self.rise(side * near)) / (side * (far - near)) for side in (1, -1)
+        ]
+        return any(abs(chord - self.claim) < 1e-4 * self.distance for chord in chords)
 
     def is_on_a_stair(self) -> bool:
         """Whether coarser windows side with the claim, as they do when f rounds a term into steps.

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._extras import require
 
-if TYPE_CHECKING:
-    from .deltas import Audit
-    from .report import Report, Row
-    from .sweep import Sweep, TaylorTest
+Row = dict[str, Any]
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 BLUE, ORANGE, RED, GREEN, PINK = "#0072B2", "#E69F00", "#D55E00", "#009E73", "#CC79A7"
@@ -35,12 +32,11 @@ def _without_zeros(values: np.ndarray) -> np.ndarray:
     return np.where((values > 0) & (values < np.inf), values, np.nan)
 
 
-def plot_report(report: Report, ax: Any) -> Any:
+def plot_slopes(rows: list[Row], title: str, message: str, ax: Any) -> Any:
     ax = _axes(ax)
-    ax.set_title(f"gradcheck: {report.verdict}" + (f" ({report.reason})" if report.reason else ""))
-    rows = report.rows
+    ax.set_title(title)
     if not rows:
-        ax.text(0.5, 0.5, report.message, ha="center", wrap=True, parse_math=False, transform=ax.transAxes)
+        ax.text(0.5, 0.5, message, ha="center", wrap=True, parse_math=False, transform=ax.transAxes)
         ax.set_axis_off()
         return ax
     distance = np.abs(_column(rows, "analytic") - _column(rows, "measured"))
@@ -69,10 +65,10 @@ def plot_report(report: Report, ax: Any) -> Any:
     return ax
 
 
-def plot_sweep(sweep: Sweep, ax: Any) -> Any:
+def plot_sweep(all_rows: list[Row], best: Row, ax: Any) -> Any:
     ax = _axes(ax)
-    for scheme, dtype in dict.fromkeys((row["scheme"], row["dtype"]) for row in sweep.rows):
-        rows = [row for row in sweep.rows if (row["scheme"], row["dtype"]) == (scheme, dtype)]
+    for scheme, dtype in dict.fromkeys((row["scheme"], row["dtype"]) for row in all_rows):
+        rows = [row for row in all_rows if (row["scheme"], row["dtype"]) == (scheme, dtype)]
         style = {"float64": "-", "float32": "--"}.get(dtype, ":")
         errors = np.maximum(_column(rows, "error"), 1e-17)  # a difference can be exact
         width = 2.5 if scheme == "central" else 1.3  # the complex step shares its truncation error
@@ -84,27 +80,25 @@ def plot_sweep(sweep: Sweep, ax: Any) -> Any:
             linewidth=width,
             label=f"{scheme}, {dtype}",
         )
-    best = sweep.best()
     ax.plot(best["step"], max(best["error"], 1e-17), "o", color=_SCHEME_COLOURS[best["scheme"]])
     ax.set(xscale="log", yscale="log", xlabel="step h", ylabel="relative error of the difference")
     ax.legend(fontsize="small", loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return ax
 
 
-def plot_taylor(test: TaylorTest, ax: Any) -> Any:
+def plot_taylor(rows: list[Row], noise: float, title: str, ax: Any) -> Any:
     ax = _axes(ax)
-    steps = _column(test.rows, "step")
+    steps = _column(rows, "step")
     for key, colour, name in (("change", ORANGE, "|f(x + hv) - f(x)|"), ("remainder", BLUE, "remainder")):
-        ax.plot(steps, _without_zeros(_column(test.rows, key)), ".-", color=colour, label=name)
-    if test.noise:
-        ax.axhline(test.noise, color="0.5", linestyle=":", label="rounding noise")
-    order = f", order {test.order:.2f}" if np.isfinite(test.order) else ""
-    ax.set(xscale="log", yscale="log", xlabel="relative step h", title=f"Taylor test: {test.verdict}{order}")
+        ax.plot(steps, _without_zeros(_column(rows, key)), ".-", color=colour, label=name)
+    if noise:
+        ax.axhline(noise, color="0.5", linestyle=":", label="rounding noise")
+    ax.set(xscale="log", yscale="log", xlabel="relative step h", title=title)
     ax.legend()
     return ax
 
 
-def plot_audit(audit: Audit, ax: Any) -> Any:
+def plot_audit(all_rows: list[Row], title: str, ax: Any) -> Any:
     ax = _axes(ax)
     for quantity, marker, shift in (
         ("output", "^", -0.15),
@@ -112,13 +106,12 @@ def plot_audit(audit: Audit, ax: Any) -> Any:
         ("weights", "s", 0.05),
         ("bias", "D", 0.15),
     ):
-        if rows := [row for row in audit.rows if row["quantity"] == quantity]:
+        if rows := [row for row in all_rows if row["quantity"] == quantity]:
             errors = np.clip(np.nan_to_num(_column(rows, "error"), nan=1e3), 1e-17, 1e3)
             colours = [BLUE if row["agrees"] else RED for row in rows]
             ax.scatter(_column(rows, "layer") + shift, errors, marker=marker, c=colours, zorder=2)
             ax.plot([], [], marker, color="0.4", label=quantity)
-    title = "every layer agrees" if audit.ok else f"first difference in layer {audit.first_difference}"
-    ax.set(yscale="log", xlabel="layer", ylabel="relative difference from the graph", title=f"audit: {title}")
-    ax.set_xticks(sorted({row["layer"] for row in audit.rows}))
+    ax.set(yscale="log", xlabel="layer", ylabel="relative difference from the graph", title=title)
+    ax.set_xticks(sorted({row["layer"] for row in all_rows}))
     ax.legend()
     return ax

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..engine.storage import Gradient, Storage, real_array, same_bits
+from ..engine.storage import real_array
 from ..engine.substitution import substituted
 from ..engine.tensor import Tensor
 from ..engine.tree import Structure, flatten, unflatten
 from ..engine.value import Value
 from ..ops.mode import changed
 from ..ops.record import Box, Shape, concrete
+from ..optim.writes import WriteLog
 
 
 class Variable(NamedTuple):
@@ -27,7 +28,7 @@ class Variable(NamedTuple):
     dtype: np.dtype  # in which f receives it
     is_value: bool
 
-    def index(self, position: int) -> tuple[int, ...]:
+    def index_of(self, position: int) -> tuple[int, ...]:
         return tuple(map(int, np.unravel_index(position - self.span.start, self.shape)))
 
 
@@ -164,47 +165,15 @@ class Function:
                 scalar.data = original
 
 
-class _WriteLog:
-    """Stands where the compiler's recorder would, to learn which tensors a function writes to."""
-
-    def __init__(self) -> None:
-        self.before: dict[int, tuple[Storage, Any]] = {}
-        self.exempt: dict[int, Storage] = {}
-
-    def created(self, storage: Storage) -> None:
-        self.exempt[id(storage)] = storage
-
-    def read(self, storage: Storage, value: Any) -> Any:
-        return value
-
-    def write(self, storage: Storage, value: Any) -> Any:
-        if id(storage) not in self.exempt and id(storage) not in self.before:
-            self.before[id(storage)] = storage, None if storage._value is None else np.array(storage._value)
-        return value
-
-    def lend(self, storage: Storage) -> Any:
-        return self.write(storage, storage._value)
-
-    def __getattr__(self, hook: str) -> Callable[..., None]:
-        return lambda *args, **kwargs: None  # the other hooks concern only the compiler
-
-    def undo(self) -> None:
-        for storage, before in self.before.values():
-            now = storage._value
-            if now is None or before is None or not same_bits(np.asarray(now), before):
-                (storage.replace if isinstance(storage, Gradient) else storage.write)(before)
-
-
 @contextmanager
 def state_preserved(params: Sequence[Any] = ()) -> Iterator[Callable[[], Any]]:
     """Put the global generators back afterwards, and every tensor written within `with watch():`."""
-    log = _WriteLog()
-    for parameter in params:  # `substituted` restores these
-        log.created(parameter)
+    log = WriteLog(exempt=params)  # `substituted` restores these
     numpy_state, python_state = np.random.get_state(), random.getstate()
     try:
         yield lambda: changed(recorder=log)
     finally:
-        log.undo()
+        for tensor, before in log.before.items():
+            tensor.write(before)
         np.random.set_state(numpy_state)
         random.setstate(python_state)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ._derivatives import Derivative
-from ._differences import EPS, Line, Subject, noise_level
-from ._function import Variable
-from ._judge import AGREES, REASONS, WRONG, Findings, judge
+from .derivatives import Derivative
+from .differences import EPS, Line, Subject, noise_level
+from .function import Variable
+from .judge import AGREES, REASONS, WRONG, Findings, judge
 
 MAX_ELEMENTS = 500
 MAX_OUTPUTS = 128  # each costs a backward pass, so more are combined at random
@@ -43,7 +43,7 @@ def locate(variables: Sequence[Variable], position: int) -> Variable:
 
 def element_name(variables: Sequence[Variable], position: int) -> str:
     variable = locate(variables, position)
-    return label(variable.name, variable.index(position))
+    return label(variable.name, variable.index_of(position))
 
 
 def typical_size(values: np.ndarray) -> float:
@@ -130,7 +130,7 @@ class Comparison:
         band = bands(self.derivative.value, 4)
         rows = np.repeat(band == np.unique(band)[:, None], DIRECTIONS, axis=0).astype(float)
         for row in rows:
-            row[row != 0] = random_weights(self.rng, np.count_nonzero(row))
+            row[row != 0] = random_weights(self.rng, int(np.count_nonzero(row)))
         return rows
 
     def make_subject(self) -> Subject:
@@ -144,8 +144,10 @@ class Comparison:
         direction = np.where(x == 0, scale, x) * random_weights(self.rng, x.size) * x.size**0.5
         noise = noise_level(change, x, direction, derivative.value_eps, exact=self.by_element)
         eps = derivative.value_eps
-        if np.all(derivative.value.astype(np.float32) == derivative.value) and np.any(noise > 1e-9 * sizes):
-            eps = max(eps, _EPS32) if sizes.any() else eps  # float32 in all but name, as from loss.item()
+        if np.all(derivative.value.astype(np.float32) == derivative.value) and np.any(
+            (noise > 1e-9 * sizes) & (noise < 1e-3 * sizes)
+        ):
+            eps = max(eps, _EPS32)  # float32 in all but name, as from loss.item()
         claim_eps = max(eps, derivative.claim_eps)
         least = np.maximum(eps * sizes / 2, np.where(sizes > 0, 5e-324, 0))
         return Subject(x, change, self.claim, np.maximum(noise, least), least, claim_eps, claim_eps > EPS)
@@ -166,7 +168,7 @@ class Comparison:
                 raise
             return np.full((len(lines), len(cotangents)), np.nan)  # outside the gradient's domain
         if lines[0].is_element:
-            return rows.T[[line.where for line in lines]]
+            return rows.T[np.array([line.where for line in lines])]
         return np.array([rows[:, line.where] @ line.direction for line in lines])
 
     def check_elements(self, chosen: Sequence[tuple[int, Sequence[int]]]) -> None:
@@ -253,7 +255,7 @@ class Comparison:
             of = element_name(self.derivative.outputs, output)
         return {
             "input": variable.name,
-            "index": variable.index(int(line.where)) if line.is_element else None,
+            "index": variable.index_of(int(line.where)) if line.is_element else None,
             "elements": np.size(line.where),
             "output": of,
             "analytic": float(found.claim[k, output]),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ._compare import Comparison
-from ._judge import WRONG
+from .compare import Comparison
+from .judge import WRONG
 
 ADVICE = {
     "sign": "a flipped sign",
@@ -95,7 +95,7 @@ def likely_mistake(comparison: Comparison) -> Mistake | None:
     if claim.shape[1] == 1 and wrong.sum() > 2 and found.lines[0].is_element:
         error, x = (
             (claim - truth)[wrong],
-            derivative.x[[line.where for line in found.lines]][mine][wrong[:, 0]],
+            derivative.x[np.array([line.where for line in found.lines])][mine][wrong[:, 0]],
         )
         if offset := _fitted(error, np.ones_like(x), doubt[wrong]):
             return Mistake("constant offset", f"every wrong element is measured {offset:+.6g}")

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import _differences as differences
-from ._differences import AGREEMENT, EPS, FIRST_STEP, Ladder, Line, Subject, Windows
-from ._excuses import Suspect
+from . import differences
+from .differences import AGREEMENT, EPS, FIRST_STEP, Ladder, Line, Subject, Windows
+from .excuses import Suspect
 
 AGREES, WRONG, ROUNDING, KINK, EDGE = range(5)  # the last three are the ways of being unresolved
 REASONS = {ROUNDING: "rounding", KINK: "kink", EDGE: "domain edge"}
@@ -85,7 +85,7 @@ class _Trial:
     def run(self) -> Findings:
         self.glance()
         if not self.settled.all():
-            self.step, self.steepness = np.zeros((2, *self.claim.shape))
+            self.step, self.steepness, self.smoothed_kink = (np.zeros(self.claim.shape) for _ in range(3))
             self.cause = np.full(self.claim.shape, ROUNDING)
             # Where the glance refutes many slopes outright, proving the worst of them settles the verdict.
             distance = np.abs(self.measured - self.claim)
@@ -155,7 +155,10 @@ class _Trial:
         self.step[which] = windows.step[chosen, line, 0]
         reach = np.array([line.reach for line in lines])
         self.steepness[which] = _steepness(ladder, reach, self.noise[which])
-        self.cause[which] = _cause(ladder, windows, chosen, reach)
+        kinks = np.where(differences.lasting_kinks(windows), windows.kink, 0)
+        self.cause[which] = _cause(ladder, windows, kinks, chosen, reach)
+        finer = np.arange(len(kinks))[:, None, None] > chosen
+        self.smoothed_kink[which] = np.where(finer, kinks, 0).max(0)
         self.ladders.update({k: (ladder, windows, chosen, i) for i, k in enumerate(which.tolist())})
 
     def decide(self) -> None:
@@ -175,6 +178,8 @@ class _Trial:
 
         self.status = np.where(self.settled | (resolved & (distance <= doubt + self.bar)), AGREES, self.cause)
         self.status[~self.settled & (distance - self.slack > 3 * self.bar)] = WRONG
+        # A coarse window can smooth over a kink or a jump at x that finer ones saw plainly.
+        self.status[(self.status == WRONG) & (3 * self.smoothed_kink > distance)] = KINK
 
     def look_closer(self) -> None:
         """Before blaming the claim or giving up, rule out everything else."""
@@ -216,6 +221,9 @@ class _Trial:
                 Windows(*(part[:, i, output % part.shape[2]] for part in windows)),
                 chosen[i, output],
             )
+            if suspect.is_between_jumps():
+                self.status[k, output] = KINK
+                continue
             if suspect.is_on_a_stair():
                 if (height := suspect.stair_height()) > 4 * self.noise[k, output]:
                     self.noise[k, output] = height / 2
@@ -258,15 +266,13 @@ def _steepness(ladder: Ladder, reach: np.ndarray, noise: np.ndarray) -> np.ndarr
     return np.where(moving.any(0), np.where(picked, chord, 0).max(0), if_constant)
 
 
-def _cause(ladder: Ladder, windows: Windows, chosen: np.ndarray, reach: np.ndarray) -> np.ndarray:
+def _cause(
+    ladder: Ladder, windows: Windows, kinks: np.ndarray, chosen: np.ndarray, reach: np.ndarray
+) -> np.ndarray:
     """What kept each bar from being narrower: something close to x, in the chosen window or just above it."""
     level = np.arange(len(windows.bar))[:, None, None]
     close = (windows.step < 1e-5 * reach[:, None]) & (level >= chosen - 4)
     undefined = ((ladder.step > 0) & ~np.isfinite(ladder.up + ladder.down))[:-2]
     at_edge = (undefined & close).any(0) | (windows.bar == np.inf).all(0)
-    # A kink shows the same jump in slope at every step that crosses it, and a break in f a growing one.
-    # The jump that smooth curvature fakes falls fast with the step.
-    clear = windows.kink > 3 * windows.rounding
-    lasting = clear[1:] & clear[:-1] & (windows.kink[1:] > 0.7 * windows.kink[:-1])
-    at_kink = (lasting[1:] & lasting[:-1] & close[2:]).any(0)
+    at_kink = ((kinks > 0) & close).any(0)
     return np.where(at_edge, EDGE, np.where(at_kink, KINK, ROUNDING))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ._compare import Comparison, NonFiniteGradient, Undecidable, require_finite, require_repeatable
-from ._derivatives import Derivative, MalformedGradient
-from ._judge import AGREES, EDGE, KINK, REASONS, ROUNDING, WRONG
-from ._mistakes import likely_mistake
+from .compare import Comparison, NonFiniteGradient, Undecidable, require_finite, require_repeatable
+from .derivatives import Derivative, MalformedGradient
+from .judge import AGREES, EDGE, KINK, REASONS, ROUNDING, WRONG
+from .mistakes import likely_mistake
 from .report import Report, describe
 
 _WAY_OUT = {

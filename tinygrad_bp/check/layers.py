@@ -13,7 +13,7 @@ from ..engine.substitution import substituted
 from ..engine.tensor import Tensor
 from ..nn import functional as F
 from ..ops.mode import VALUE_LEVEL, changed
-from ._function import numbers_in, state_preserved
+from .function import numbers_in, state_preserved
 
 LOSSES = ("squared", "cross_entropy", "binary_cross_entropy")
 _UNITS = {"Tanh": "tanh", "Sigmoid": "sigmoid", "SymmetricSigmoid": "symmetric", "ReLU": "relu"}

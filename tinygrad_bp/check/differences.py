@@ -41,7 +41,7 @@ class Line(NamedTuple):
         """The step nearest to `step` that an element can take either way without rounding."""
         if not self.is_element:
             return step
-        size = abs(x.item(self.where))  # type: ignore[arg-type]
+        size = abs(x.item(self.where))
         return (size + step) - size
 
     def vector(self, x: np.ndarray) -> np.ndarray:
@@ -209,6 +209,17 @@ def descend(
         done |= confirmed | (in_noise & nothing_left)
         steps[done.all(1) | (steps < finest)] = np.nan
     return Ladder(*map(np.array, zip(*rungs))), Windows(*map(np.array, zip(*windows)))
+
+
+def lasting_kinks(windows: Windows) -> np.ndarray:
+    """The windows that are the third running to show a real kink.
+
+    A kink gives the same jump in slope at every step that crosses it, and a break in f a growing one. The
+    jump that smooth curvature fakes falls fast with the step.
+    """
+    clear = windows.kink > 3 * windows.rounding
+    held = clear[1:] & clear[:-1] & (windows.kink[1:] > 0.7 * windows.kink[:-1])
+    return np.concatenate([np.zeros_like(clear[:2]), held[1:] & held[:-1]])
 
 
 def most_trusted(windows: Windows) -> np.ndarray:

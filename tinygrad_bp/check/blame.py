@@ -13,12 +13,12 @@ from ..engine.tensor import Tensor, make
 from ..engine.value import Constant, Value
 from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, changed
 from ..ops.record import Op, shape_of
-from ._compare import MAX_ELEMENTS
-from ._derivatives import ENTRY, Reverse, prepared
-from ._function import numbers_in
-from ._source import Source, calling_line
-from ._verdict import examine
+from .compare import MAX_ELEMENTS
+from .derivatives import ENTRY, Reverse, prepared
+from .function import numbers_in
 from .report import Report
+from .source import Source, calling_line
+from .verdict import examine
 
 MAX_OPERATIONS = 3000
 
@@ -72,7 +72,8 @@ def recorded_calls(derivative: Reverse) -> list[Call]:
 def _varied_first(calls: list[Call]) -> list[Call]:
     """A loop repeats one line thousands of times, so a few calls from every line go first."""
     seen: Counter[Any] = Counter()
-    first, rest = [], []
+    first: list[Call] = []
+    rest: list[Call] = []
     for call in calls:
         seen[call.op, call.source] += 1
         (first if seen[call.op, call.source] <= 8 else rest).append(call)
