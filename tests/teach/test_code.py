@@ -66,7 +66,7 @@ SCALAR_STEPS = [
     lambda a, b, k: abs(a) + a**0, lambda a, b, k: np.where(a > 0, np.sqrt(a) * b, k * a),
     lambda a, b, k: (1 - a) * b - a * (1 - b), lambda a, b, k: np.arcsin(0.5 * np.tanh(a)),
     lambda a, b, k: np.sqrt((a * 2).relu()) / -4, lambda a, b, k: (a - b) * (a - b),
-    lambda a, b, k: 0 - a + 0,
+    lambda a, b, k: 0 - a + 0, lambda a, b, k: np.minimum(a, 0.4) * np.maximum(0.2, b) + np.minimum(a, a),
 ]  # fmt: skip
 ARRAY_STEPS = [
     lambda a, b, k: a @ b, lambda a, b, k: (a @ b.T).T, lambda a, b, k: a.T, lambda a, b, k: a * b[0],
@@ -78,6 +78,9 @@ ARRAY_STEPS = [
     lambda a, b, k: a.reshape(4, 1).T.reshape(2, 2), lambda a, b, k: a[0].reshape(2, 1) @ b[1].reshape(1, 2),
     lambda a, b, k: (a.reshape(4) @ b.reshape(4)) * a, lambda a, b, k: F.layer_norm(a, (2,), eps=0.1),
     lambda a, b, k: a * F.binary_cross_entropy_with_logits(b, np.eye(2) * 0.7),
+    lambda a, b, k: a * F.cross_entropy(b, np.eye(2) * 0.7), lambda a, b, k: -a - b * np.sum(-a, axis=0),
+    lambda a, b, k: F.cross_entropy(a, np.eye(2) / 3) + b,
+    lambda a, b, k: F.nll_loss(F.log_softmax(a), [1, 0]) + b,
 ]  # fmt: skip
 
 

@@ -60,8 +60,15 @@ def test_so_do_the_layers_and_their_fused_operations(dtype):
 @pytest.mark.parametrize(
     "activation, loss, top, hidden",
     [
-        ("tanh", lambda z: F.mse_loss(z[:, :], np.ones((4, 3))), None, "(1 - h**2)"),
+        ("tanh", lambda z: F.mse_loss(z, np.ones((4, 3)), "sum"), "2 * (y - t)", "(1 - h**2)"),
         ("relu", lambda z: F.cross_entropy(z, [0, 1, 2, 0]), "0.25 * (softmax(z2, axis=1) - t)", "(z1 > 0)"),
+        (lambda z: np.maximum(z, 0), lambda z: F.l1_loss(z, np.ones((4, 3))), None, "heaviside(z1, 0.5)"),
+        (
+            "tanh",
+            lambda z: F.cross_entropy(z, np.eye(4, 3)),
+            "0.25 * (exp(u1) * sum(t, axis=1, keepdims=True) - t)",
+            "(1 - h**2)",
+        ),
         ("relu", lambda z: F.mse_loss(z, np.ones((4, 3))), "(y - t) / 6", "(z1 > 0)"),
         (
             "sigmoid",

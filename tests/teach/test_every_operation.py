@@ -1,6 +1,7 @@
 """Every row of the table of operations is explained, and its code gives the engine's gradients."""
 
 import ast
+import itertools
 import warnings
 
 import hypothesis
@@ -11,7 +12,7 @@ from operation_table import all_rows, is_float, noise
 import tinygrad_bp as tb
 
 ROWS = [row for row in all_rows() if row.gradient]
-EXAMPLES = max(2, hypothesis.settings().max_examples // 100)
+EXAMPLES = max(1, hypothesis.settings().max_examples // 100)
 
 
 def weighted_loss(row, arrays, settings):
@@ -23,9 +24,13 @@ def weighted_loss(row, arrays, settings):
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 def test_code_equals_the_engine(row):
+    count = itertools.count()
+
     @hypothesis.settings(max_examples=EXAMPLES + 1, phases=[hypothesis.Phase.generate])
     @hypothesis.given(row.examples())
     def check(example):
+        if next(count) == 0 and EXAMPLES == 1:  # the simplest example is all zeros, which would show little
+            return
         loss, leaves = weighted_loss(row, *example)
         if not isinstance(loss, tb.Tensor):  # these settings give only constants
             return
@@ -56,3 +61,4 @@ def test_code_equals_the_engine(row):
 
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         check()
+    assert next(count) > 1

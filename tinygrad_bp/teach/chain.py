@@ -12,7 +12,7 @@ from ..engine.graph import Node
 from ..engine.masks import Masks
 from ..ops.record import Array, Op
 from .graph import Graph, Vertex
-from .simplify import Hazards, total_op
+from .rewriting import Hazards, total_op
 from .symbols import Expression, Symbol, Term, as_symbol, express, filled, placeholder, unguarded
 
 Line = tuple[Expression, Term]  # a variable and its definition

@@ -10,7 +10,7 @@ from .copying import Copier, NoSource, literal, numpy_name
 from .equations import shared_once
 from .naming import Pool
 from .notation import Text, function_name
-from .simplify import Hazards, Simplifier, mean_op
+from .rewriting import Hazards, Simplifier, mean_op
 from .symbols import Expression, Term, express, is_number, look_inside, op_name, unguarded
 
 # Operations whose kernel is a NumPy function with the same arguments, give or take a fast path

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from .chain import Chain, Line
 from .layers import is_activation, net_inputs, unit_after
-from .simplify import Simplifier
+from .rewriting import Simplifier, negated
 from .symbols import Expression, Term, is_number, op_name, parts, rebuilt
 
 _LONG = 7  # operations; a longer formula gets a line of its own
@@ -25,7 +25,7 @@ class Equations:
         graph, values, gradients = chain.graph, chain.values, chain.gradients
         self.results = [gradients[leaf].term for leaf in graph.having("leaf") if leaf in gradients]
         needed = _needed(chain.backward, self.results)
-        self._uses = _uses(chain.forward + needed)
+        self._uses = _uses(chain.forward + [(name, self.simplified(term)) for name, term in needed])
 
         units = [unit for unit in map(unit_after, self.layers) if unit]
         inner = {vertex for unit in units for vertex in unit[:-1]}
@@ -85,8 +85,15 @@ class Equations:
             return False
         if variable in self._deltas or term.cost > _LONG or term.depth > _DEEP:
             return True
-        short = term.cost == 0 or term.cost == 1 and op_name(term) in ("subtract", "negative", "greater")
-        return self._uses[variable] > 1 and not short
+        return self._uses[variable] > 1 and not _is_short(term)
+
+
+def _is_short(term: Expression) -> bool:
+    """Whether it reads better repeated than named: W.T, y - t, z > 0, or a multiple of -t."""
+    if op_name(term) == "divide" and is_number(term.args[1]):
+        term = term.args[0]
+    plain = op_name(term) in ("subtract", "greater") or negated(term) is not None
+    return term.cost == 0 or term.cost == 1 and plain
 
 
 def _uses(lines: list[Line]) -> Counter[Expression]:

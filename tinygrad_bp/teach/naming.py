@@ -88,7 +88,9 @@ class Names:
     def _name_layers(self) -> None:
         graph, units = self._graph, self._activities
         last = next((v for v in reversed(graph.vertices) if v in self._number or v in units), None)
-        if last is not None and (last in units or all(user.op.name in _COMPARES for user in last.users)):
+        if last is not None and all(
+            not _weighs(user) if last in units else user.op.name in _COMPARES for user in last.users
+        ):
             self._offer(last, "y")
         self._offer(graph.output, "y" if graph.output.shape else "L")
         hidden = len([unit for unit in units if unit is not last])
@@ -134,6 +136,10 @@ class Names:
 
 
 _COMPARES = ("subtract", "squared_error")
+
+
+def _weighs(vertex: Vertex) -> bool:
+    return vertex.op.name == "multiply" and any(operand.role == "leaf" for operand in operands(vertex))
 
 
 def _from_module(leaf: Vertex) -> str | None:

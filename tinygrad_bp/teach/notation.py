@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .naming import Names, identifier, printable
-from .simplify import negated, total_op
+from .rewriting import negated, total_op
 from .symbols import Expression, Term, array_op, is_number, op_name
 
 COMPARISON, BITS, SUM, PRODUCT, SIGN, POWER, ATOM = range(7)  # how tightly each binds, as in Python

@@ -65,7 +65,8 @@ def is_number(term: Term) -> bool:
 def op_name(term: Term) -> str | None:
     """The name of the built-in operation at the top of a term. A user's may have any name, so it has none."""
     op: Any = getattr(term, "op", None)
-    return op.name if op is not None and OPERATIONS.get(op.name) is op else None
+    name = getattr(op, "name", "")
+    return name if op is not None and OPERATIONS.get(name) is op else None
 
 
 def parts(*terms: Term) -> Iterator[Expression]:
