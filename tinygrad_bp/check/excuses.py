@@ -98,7 +98,8 @@ class Suspect:
             abs(self.claim), abs(self.claim + self.claim_change(self.line.at(self.subject.x, outside))[0])
         )
         width = 2 * RATIO * min(step[(up == 0) | (down == 0)].max(), max(self.line.reach, step[first]))
-        return bool(abs(self.claim) * step[first] / RATIO < 4 * height and height < 8 * slope * width)
+        climb = abs(self.claim) * step[first] / RATIO
+        return bool(climb < 4 * height and (height < 8 * slope * width or climb < 100 * EPS))
 
     def is_too_fine(self) -> bool:
         """Whether the claim bends within even the finest window that refutes it.

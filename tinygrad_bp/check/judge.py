@@ -149,7 +149,7 @@ class _Trial:
             settled,
         )
         chosen = differences.most_trusted(windows)
-        line, output = np.indices(chosen.shape, sparse=True)
+        line, output = np.arange(len(which))[:, None], np.arange(chosen.shape[1])
         self.measured[which] = np.where(settled, self.measured[which], windows.slope[chosen, line, output])
         self.bar[which] = np.where(settled, self.bar[which], windows.bar[chosen, line, output])
         self.step[which] = windows.step[chosen, line, 0]

@@ -60,6 +60,7 @@ def plot_slopes(rows: list[Row], title: str, message: str, ax: Any) -> Any:
         ax.grid(False, axis="x")
     else:
         ax.set_xlabel("slope (row of the report)")
+        ax.locator_params(axis="x", integer=True)
     ax.set(yscale="log", ylabel="|analytic - measured|")
     ax.legend()
     return ax
