@@ -9,8 +9,8 @@ import numpy as np
 
 from .chain import Message
 from .equations import Equations
-from .folding import boxes_at, comfortable_depth, foldable_calls
-from .graph import FREED, Call, Vertex
+from .folding import comfortable_depth, foldable_calls
+from .graph import FREED, Vertex
 from .naming import Names, printable
 from .notation import Text, number_text, shape_text
 from .symbols import Term, is_number, op_name, parts
@@ -52,13 +52,13 @@ class _Steps:
         call_ids = {
             call: n for n, call in enumerate(dict.fromkeys(c for around in calls.values() for c in around))
         }
-        boxes = boxes_at(calls, comfortable_depth(calls, _COMFORTABLE, 200))
+        depth = comfortable_depth(calls, _COMFORTABLE, 200)
         totals: dict[Vertex, Any] = {}
         return {
             "output": self.ids[self.graph.output],
             "note": f"Only shapes are shown: {FREED}" if self.graph.freed else "",
             "calls": [printable(call.label) for call in call_ids],
-            "folded": sorted({call_ids[box] for box in boxes.values() if isinstance(box, Call)}),
+            "folded": sorted({call_ids[call] for around in calls.values() for call in around[depth:]}),
             "nodes": [{**self._node(v), "calls": [call_ids[call] for call in calls[v]]} for v in self.ids],
             "messages": [self._message(message, totals) for message in self.chain.messages],
         }
