@@ -67,7 +67,7 @@ def _operation(draw, values):
     shape = values[at].shape
     kinds = ["unary", "binary", "binary", "broadcast"]
     if shape:
-        kinds += ["reduce", "transpose", "reshape", "slice", "assign", "join", "product"]
+        kinds += ["reduce", "transpose", "reshape", "slice", "assign", "join", "product", "scan"]
         kinds += ["take"] * bool(values[at].size)
     kind = draw(st.sampled_from(kinds))
     axis = draw(st.integers(0, max(0, len(shape) - 1)))
@@ -95,6 +95,9 @@ def _operation(draw, values):
         function = (lambda x: x[key]) if kind == "slice" else lambda x: _assigned(x, key)
     elif kind == "join":
         function = lambda x: np.concatenate([x, np.cos(x)], axis)
+    elif kind == "scan":
+        scan = draw(st.sampled_from([np.cumsum, np.cumprod, np.prod]))
+        function = lambda x: scan(np.cos(x) / (shape[axis] if scan is np.cumsum else 1), axis)
     elif kind == "take":
         index = np.array(draw(st.lists(st.integers(-shape[axis], shape[axis] - 1), min_size=1, max_size=20)))
         function = lambda x: x[(slice(None),) * axis + (index,)]
@@ -145,7 +148,10 @@ def agree(f, inputs):
         assert type(result) is type(wanted) or not np.shape(wanted)
         result, wanted = np.asarray(result), np.asarray(wanted)
         assert result.dtype == wanted.dtype
-        scale = max(np.abs(wanted).max(initial=0), np.abs(np.asarray(expected[0])).max(initial=0))
+        # Rounding is relative to the terms of a sum. Those of a single number are about 1, and may cancel.
+        scale = max(
+            np.abs(wanted).max(initial=0), np.abs(np.asarray(expected[0])).max(initial=0), not wanted.ndim
+        )
         np.testing.assert_allclose(result, wanted, rtol=0, atol=500 * np.finfo(inputs[0].dtype).eps * scale)
 
 
@@ -155,33 +161,38 @@ def guard_zones(monkeypatch):
 
     A stray write changes a zone; a stray or premature read puts NaN in the results.
     """
-    from tinygrad_bp.jit.native import executable
+    from tinygrad_bp.jit import backend
+    from tinygrad_bp.jit.native import blueprint
+    from tinygrad_bp.jit.native.executable import Executable
 
-    make_arena, run = executable.Executable._make_arena, executable.Executable.run
+    run = Executable.run
 
-    def spaced_arena(self, size):
-        buffers = dict.fromkeys(view.buffer for launch in self.launches for view in launch.views)
-        temporaries = [buffer for buffer in buffers if buffer.slot is None and buffer.offset]
-        spans, size = [(0, 8)], 256
-        for buffer in temporaries:
-            buffer.offset = size
-            spans.append((size, size + buffer.nbytes))
-            size += -(-buffer.nbytes // 64) * 64 + 256
-        make_arena(self, size)
-        self.zones = np.ones(size, bool)
-        for start, stop in spans:
-            self.zones[start:stop] = False
-        self.arena[self.zones] = 255
-        for buffer in temporaries:
-            if buffer.contents is None:
-                self.arena[buffer.offset : buffer.offset + buffer.nbytes] = 255
+    def buffers(launches):
+        every = dict.fromkeys(view.buffer for launch in launches for view in launch.views)
+        return [buffer for buffer in every if buffer.slot is None]
+
+    def spaced_out(launches, status):
+        size = 256
+        for buffer in buffers(launches):
+            if buffer is not status:
+                buffer.offset = size
+                size += -(-buffer.nbytes // 64) * 64 + 256
+        return size
 
     def checked_run(self, *args):
+        zones, changing = np.ones((2, len(self.arena)), bool)
+        zones[:8] = False
+        for buffer in buffers(self.blueprint.launches):
+            zones[buffer.offset : buffer.offset + buffer.nbytes] = False
+            changing[buffer.offset : buffer.offset + buffer.nbytes] = buffer.contents is None
+        self.arena[changing] = 255
         fits = run(self, *args)
-        assert (self.arena[self.zones] == 255).all(), "native code wrote outside a buffer"
+        assert (self.arena[zones] == 255).all(), "native code wrote outside a buffer"
         return fits
 
     with monkeypatch.context() as patch:
-        patch.setattr(executable.Executable, "_make_arena", spaced_arena)
-        patch.setattr(executable.Executable, "run", checked_run)
+        patch.setattr(blueprint, "arena_size", spaced_out)
+        patch.setattr(Executable, "run", checked_run)
+        backend.blueprint.cache_clear()
         yield
+        backend.blueprint.cache_clear()

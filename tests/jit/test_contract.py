@@ -238,6 +238,20 @@ def test_trees_keywords_and_methods(wrap):
 
 
 @compiles
+def test_a_metric_beside_the_loss(wrap):
+    w = tb.Tensor(np.ones(3), requires_grad=True)
+
+    def step(x):
+        w.grad, errors = None, x @ w
+        loss = np.sum(errors**2)
+        loss.backward()
+        return loss, abs(errors).max()
+
+    step = wrap(step)
+    yield from (result.item() for x in XS for result in step(x))
+
+
+@compiles
 def test_state_made_on_first_use(wrap):
     state = {}
 

@@ -15,8 +15,8 @@ import pytest
 import tinygrad_bp as tb
 
 pytest.importorskip("llvmlite")
-from tinygrad_bp.jit import recorder
-from tinygrad_bp.jit.native import executable, machine
+from tinygrad_bp.jit import backend, recorder
+from tinygrad_bp.jit.native import blueprint, machine
 
 F = tb.nn.functional
 SMALL, LARGE = (5, 7, 3), (200, 160, 3)  # the second is shared among threads
@@ -88,8 +88,10 @@ def test_a_forked_child_trains_on():
 
 @pytest.mark.parametrize("sizes", [SMALL, LARGE])
 def test_the_draft_and_the_final_code_give_the_same_bits(sizes, monkeypatch):
+    backend.blueprint.cache_clear()
     draft = losses(sizes)
-    monkeypatch.setattr(executable, "_DRAFT_CYCLES", 0)
+    backend.blueprint.cache_clear()
+    monkeypatch.setattr(blueprint, "DRAFT_CYCLES", 0)
     assert losses(sizes) == draft
 
 
@@ -119,18 +121,19 @@ def test_a_longer_recurrence_has_no_more_kernels():
         gradient = tb.compile(tb.grad(loss))
         assert gradient.prepare(np.eye(20), np.ones((length, 4, 20)))
         (signature,) = gradient._cache.signatures.values()
-        return len({launch.kernel for launch in signature.replays[0].executable.launches})
+        return len({launch.kernel for launch in signature.replays[0].executable.blueprint.launches})
 
     assert kernels(100) == kernels(10)
 
 
-def test_an_interrupt_stops_a_scan_at_a_whole_step():
+@pytest.mark.parametrize("through", [np.abs, np.sort], ids=["native", "with a NumPy step"])
+def test_an_interrupt_stops_a_scan_at_a_whole_step(through):
     a, b = tb.Tensor(np.zeros(50_000)), tb.Tensor(np.zeros(3))
 
     @tb.compile
     def step(x):
         a.data += x
-        b.data += x
+        b.data = through(b.data + x)
 
     ones = np.ones(20_000_000)
     assert step.prepare(ones[0])

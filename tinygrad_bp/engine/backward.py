@@ -49,10 +49,8 @@ def backpropagate(
         saved = node if node.dropped is None else restored(node, recomputed)
         if g is None:
             pass
-        elif (
-            op.zeros != "selects" and mask is None and op.joint is None and observer is None
-        ):  # the usual case
-            arguments, settings = (g, saved.out, *saved.inputs), node.settings
+        elif op.zeros != "selects" and mask is None and op.joint is None and observer is None:
+            arguments, settings = (g, saved.out, *saved.inputs), node.settings  # the usual case, in short
             for rule, parent in zip(op.rules, node.parents):
                 if parent is not None and (gradient := rule(*arguments, **settings)) is not None:
                     send(parent, fitted(gradient, parent, op.name), None)

@@ -1,6 +1,5 @@
 """Runs a program on NumPy alone: the back end without llvmlite, and the plain path native code is held to."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,7 +74,3 @@ def run_step(step: Step, operands: Sequence[Any]) -> Any:
             "be compiled; call the function without tb.compile."
         )
     return value
-
-
-def counted(names: Sequence[str]) -> str:
-    return ", ".join(name if count == 1 else f"{name} x{count}" for name, count in Counter(names).items())

@@ -1,5 +1,6 @@
 """A recorded program: a list of array operations, with no trace of the differentiation that led to them."""
 
+import functools
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -46,7 +47,7 @@ def constant(value: Any) -> Step:
     return step_for(value, CONSTANT, (), {"value": value})
 
 
-@dataclass
+@dataclass(eq=False)
 class Program:
     """It runs on a tuple of arrays, its slots: first the inputs, then one empty array per output.
 
@@ -65,8 +66,15 @@ class Program:
         """For each slot that is written, the step it gets."""
         return dict(enumerate(self.outputs, len(self.inputs))) | self.updates
 
+    @functools.cached_property
     def key(self) -> Hashable:
-        return tuple([step.key() for step in self.steps]), tuple(self.writes.items())
+        return tuple([step.key() for step in self.steps]), tuple(self.writes.items()), self.stacked
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
 
 
 def frozen(value: Any) -> Any:
@@ -79,7 +87,7 @@ def frozen(value: Any) -> Any:
         return tuple([(name, frozen(item)) for name, item in value.items()])
     if isinstance(value, (float, bool, slice)):
         return type(value), repr(value)
-    return value if isinstance(value, Hashable) else id(value)
+    return value if isinstance(value, Hashable) else id(value)  # the step keeps it alive
 
 
 def standard(dtype: np.dtype) -> np.dtype:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.graph import reverse_order
 from ..engine.storage import Gradient, Storage
 from ..engine.tensor import Tensor
 from ..engine.tree import flatten, unflatten
@@ -22,7 +23,7 @@ from .staged import StandIn, plain
 # Position -1 is a vector that holds the numbers of the Values.
 Place = Any
 FIXED = (bool, int, float, str, bytes)  # results that are returned as they were recorded
-_LIVE_GRAPH = "it returns something with a live graph; call backward() inside it, or use no_grad"
+_LIVE_GRAPH = "it returns something with a live graph; .detach() that, or call backward() inside"
 
 
 class Recording:
@@ -66,7 +67,7 @@ class Recording:
             self.kinds.append((leaf,))
             return None
         if isinstance(leaf, Tensor):
-            if leaf.differentiated:
+            if _is_live(leaf):
                 recorder.give_up(_LIVE_GRAPH)
             self.kinds.append(Tensor)
             return recorder.index_of(leaf.read())
@@ -142,4 +143,11 @@ class Recording:
         """Equal for two calls that did the same thing."""
         places = self.state, self.filled, self.cleared, self.found_empty
         identities = tuple([tuple([p if type(p) is tuple else id(p) for p in group]) for group in places])
-        return self.program.key(), identities, self.structure, frozen(self.kinds)
+        return self.program.key, identities, self.structure, frozen(self.kinds)
+
+
+def _is_live(tensor: Tensor) -> bool:
+    """Whether backward() could still be called on it. A metric taken after the loss's backward() is not."""
+    if not tensor.differentiated or tensor._node is None:
+        return tensor.differentiated
+    return not any(node.freed for node in reverse_order([tensor._node]))

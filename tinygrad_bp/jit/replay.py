@@ -17,7 +17,6 @@ from .program import standard
 from .recording import Place, Recording
 from .scalars import numbers_of, set_numbers
 from .signature import Call
-from .simplify import simplify
 
 DECLINED = object()  # the state is not what the program was recorded for; nothing was run
 _CHUNK_SECONDS = 0.05  # a scan returns to Python this often, so that Ctrl-C is heard
@@ -46,8 +45,8 @@ class Replay:
     def __init__(self, recording: Recording, call: Call) -> None:
         self.recording = recording
         self.guard = recording.guard
-        self.program = recording.program = simplify(recording.program)
-        self.executable = build(self.program)
+        self.executable = build(recording.program)
+        self.program = recording.program = self.executable.program
         self.first_slot = len(call.arrays)
         self.storages = (
             None if call.tensors or recording.values else _Storages(recording, self.first_slot, [])

@@ -28,7 +28,7 @@ _SYMMETRIC = {ew.add, ew.multiply, ew.bitwise_and, ew.bitwise_or}
 def simplify(program: Program) -> Program:
     rewriter = _Rewriter()
     with np.errstate(all="ignore"):
-        return _live_part(_mapped(_live_part(program), rewriter.add, rewriter.steps))
+        return live_part(_mapped(program, rewriter.add, rewriter.steps))
 
 
 def _mapped(program: Program, add: Any, steps: list[Step], only: set[int] | None = None) -> Program:
@@ -43,7 +43,7 @@ def _mapped(program: Program, add: Any, steps: list[Step], only: set[int] | None
     )
 
 
-def _live_part(program: Program) -> Program:
+def live_part(program: Program) -> Program:
     live = set(program.writes.values())
     for index in reversed(range(len(program.steps))):
         step = program.steps[index]

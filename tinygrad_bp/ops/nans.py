@@ -27,11 +27,13 @@ def _extreme(function: Callable[..., Array], far: float) -> Callable[..., Array]
         if dtype_of(a).kind != "f":
             return function(a, axis, keepdims=keepdims, **kwargs)
         result = function(where(isnan(a), far, a), axis, keepdims=keepdims, **kwargs)
-        return (
-            result
-            if "initial" in kwargs
-            else where(np.all(isnan(a), axis, keepdims=keepdims), np.nan, result)
-        )
+        if "initial" in kwargs:
+            return result
+        # Where the answer is that infinity itself, the numbers share it among themselves, not with the NaNs.
+        # With no numbers at all, their mean is NaN.
+        with np.errstate(all="ignore"):
+            shared = reductions.mean(a, axis, keepdims=keepdims, where=~isnan(a))
+        return where(result == far, shared, result)
 
     return extreme
 

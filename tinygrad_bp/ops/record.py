@@ -64,7 +64,7 @@ class Op:
     saves    False if the rules read neither the output nor the first input, and both may be large.
     zeros    "selects" if the rule passes g to some elements and nothing to the rest; "routes" if it only
              moves and adds g. See engine/masks.py.
-    reach    `reach(live, *inputs, **settings)`: which input elements feed the live outputs (row-wise kernels).
+    reach    `reach(live, *inputs, **settings)`: which inputs feed the live outputs (row-wise kernels).
     """
 
     __slots__ = (

@@ -1,6 +1,7 @@
 """The losses that `fit` knows by name: the targets that each takes, and its best constant output."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -99,14 +100,16 @@ def _require(values: np.ndarray, valid: np.ndarray, name: str, expected: str) ->
 
 _NAMED = [
     SquaredError(F.mse_loss),
-    CrossEntropy(F.cross_entropy),
+    CrossEntropy(partial(F.cross_entropy, ignore_index=None)),
     BinaryCrossEntropy(F.binary_cross_entropy_with_logits),
 ]
 
 
 def objective_for(loss: Any) -> Objective:
     for known in _NAMED:
-        if loss is known.function or (isinstance(loss, str) and loss == known.name):
+        if loss is getattr(known.function, "func", known.function) or (
+            isinstance(loss, str) and loss == known.name
+        ):
             return known
     if not callable(loss) or isinstance(loss, type):
         names = ", ".join(repr(known.name) for known in _NAMED)

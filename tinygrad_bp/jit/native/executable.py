@@ -1,134 +1,92 @@
-"""A program as machine code, with the arena for its temporaries."""
+"""Runs a blueprint's machine code on an arena of its own, and its NumPy steps in between."""
 
 import ctypes
-import math
-import weakref
 from typing import Any
 
 import numpy as np
 
-from ..interpreter import Interpreter, counted, rows, run_step
-from ..program import CONSTANT, INPUT, Program
-from . import arrays, threads
-from .fusion import OnNumPy
-from .machine import compiled, host
-from .memory import ALIGNMENT, arena_size, write_to_slots
-from .module import ModuleWriter, is_tiny
-from .schedule import schedule
-from .views import View
+from ..interpreter import Interpreter, rows, run_step
+from . import threads
+from .blueprint import Blueprint
+from .memory import ALIGNMENT
+from .views import Buffer, View
 
-# After about this much work the draft is compiled again in full. The results are the same, bit for bit.
-_DRAFT_CYCLES = 1.5e9
-
-_WORD, _ADDRESS = ctypes.c_int64, ctypes.c_void_p
-_OnNumPy = ctypes.CFUNCTYPE(_WORD, _WORD, _WORD)
-_Run = ctypes.CFUNCTYPE(_WORD, ctypes.py_object, _ADDRESS, _ADDRESS, _WORD, _WORD, _ADDRESS, _ADDRESS)
+Slots = tuple[np.ndarray, ...]
 
 
 class Executable:
     """Belongs to one thread. `done` is how many steps of a scan are complete, also after an error."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.machine = machine = host()
-        launches, results, status = schedule(program, machine)
-        self.launches = write_to_slots(launches, results, machine)
-        self._make_arena(arena_size(self.launches, status))
-        kernels = [launch.kernel for launch in self.launches]
-        self.on_numpy = [kernel.step.op.name for kernel in kernels if isinstance(kernel, OnNumPy)]
-        self.parallel = any(not isinstance(kernel, OnNumPy) and kernel.parts > 1 for kernel in kernels)
-        self._compile(draft=True)
-        self.steps_in_draft = _DRAFT_CYCLES / (1 + sum(launch.cycles + 20 for launch in self.launches))
-        self.table = arrays.slot_table(program)
-        this = weakref.proxy(self)
-        self.callback = _OnNumPy(lambda number, row: this._run_on_numpy(number, row))
-        self.fixed = [
-            _ADDRESS(self.table.ctypes.data),
-            _ADDRESS(self.arena.ctypes.data),
-            ctypes.cast(self.callback, _ADDRESS),
-        ]
+    def __init__(self, blueprint: Blueprint) -> None:
+        self.blueprint, self.program = blueprint, blueprint.program
+        self.describe = blueprint.describe
         self.done = 0
-        self.error: BaseException | None = None
-        self.current: Any = None  # the slots of the running call, and whether it is a scan
-
-    def _compile(self, draft: bool) -> None:
-        text = ModuleWriter(self.program, self.launches, self.machine, draft).text
-        self.code = compiled(text, self.machine, is_tiny(self.launches))
-        self.function = _Run(self.code.address("run"))
-
-    def _make_arena(self, size: int) -> None:
-        memory = np.empty(size + ALIGNMENT, np.uint8)
+        memory = np.empty(blueprint.arena_size + ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % ALIGNMENT
-        self.arena = memory[start : start + size]
-        for buffer in {view.buffer for launch in self.launches for view in launch.views}:
+        self.arena = memory[start : start + blueprint.arena_size]
+        self.status = self.arena[:8].view(np.int64).data
+        for buffer in {view.buffer for launch in blueprint.launches for view in launch.views}:
             if buffer.contents is not None:
                 self._elements(buffer)[...] = buffer.contents.reshape(-1)
+        self.addresses = [ctypes.c_void_p(array.ctypes.data) for array in (blueprint.table, self.arena)]
+        # For each NumPy step, its operands and then its result: arrays in the arena, or views of a slot.
+        self.operands: dict[int, list[Any]] = {}
+        for number in blueprint.on_numpy:
+            views = blueprint.launches[number].views
+            self.operands[number] = [
+                view
+                if view.buffer.slot is not None
+                else view.on(self._elements(view.buffer), view is views[-1])
+                for view in views
+            ]
 
-    def _elements(self, buffer: Any) -> np.ndarray:
+    def _elements(self, buffer: Buffer) -> np.ndarray:
         return self.arena[buffer.offset : buffer.offset + buffer.nbytes].view(buffer.dtype)
 
-    def run(self, slots: tuple[np.ndarray, ...], begin: int, end: int) -> bool:
+    def run(self, slots: Slots, begin: int, end: int) -> bool:
         """Do steps `begin` to `end` of a scan, or one call if `end` is 0. False if a slot does not fit."""
-        table, arena, callback = self.fixed
-        stop = end or 1
-        self.steps_in_draft -= stop - begin
-        if self.steps_in_draft < 0:
-            self.steps_in_draft = math.inf
-            self._compile(draft=False)
-        if self.on_numpy:
-            self.current = slots, end
-        if self.parallel:
-            pool = threads.pool(self.machine.threads)
-            address = pool.borrow()
-            try:
-                reached = self.function(slots, table, arena, begin, stop, callback, address)
-            finally:
-                if address is not None:
-                    pool.give_back()
+        blueprint, stop = self.blueprint, end or 1
+        blueprint.steps_in_draft -= stop - begin
+        if blueprint.steps_in_draft < 0:
+            blueprint.finalise()
+        table, arena = self.addresses
+        if not blueprint.parallel:
+            row = blueprint.function(slots, table, arena, begin, stop, 0, None)
         else:
-            reached = self.function(slots, table, arena, begin, stop, callback, None)
-        self.current = None
-        if reached < 0:
+            row = threads.with_helpers(blueprint, slots, table, arena, begin, stop, 0)
+        if row < 0:
             return False
-        self.done = reached
-        if reached < stop:
-            error, self.error = self.error, None
-            if (
-                error is None
-            ):  # an index was out of range and nothing was written: NumPy's kernel words the error
-                Interpreter(self.program).evaluate(rows(self.program, slots, reached) if end else slots)
-            raise error or IndexError(
-                "An index was out of range; was it changed by another thread during the call?"
-            )
+        self.done = row
+        if row < stop:
+            self._carry_on(slots, end)
         return True
 
-    def _run_on_numpy(self, number: int, row: int) -> int:
-        try:
-            launch = self.launches[number]
-            *operands, target = [self._array(view, row) for view in launch.views]
-            for operand in operands:
-                operand.flags.writeable = False
-            values = [
-                array.item() if step.weak else array for array, step in zip(operands, launch.kernel.operands)
-            ]
-            with np.errstate(all="ignore"):
-                target[...] = run_step(launch.kernel.step, values)
-        except BaseException as error:  # it cannot pass through native code
-            self.error = error
-            return 1
-        return 0
-
-    def _array(self, view: View, row: int) -> np.ndarray:
-        slot = view.buffer.slot
-        if slot is None:
-            return view.on(self._elements(view.buffer))
-        slots, scanning = self.current
-        return view.on(slots[slot][row, ...] if scanning and slot in self.program.stacked else slots[slot])
-
-    def describe(self) -> str:
-        operations = sum(step.op not in (INPUT, CONSTANT) for step in self.program.steps) - len(self.on_numpy)
-        text = f"{operations} operations in {len(self.launches) - len(self.on_numpy)} native kernels"
-        text += f" on {self.machine.threads} threads" * self.parallel
-        return text + (
-            f"; on NumPy, for want of a native form: {counted(self.on_numpy)}" if self.on_numpy else ""
-        )
+    @np.errstate(all="ignore")
+    def _carry_on(self, slots: Slots, end: int) -> None:
+        """The code stopped at a NumPy step or a failed check, before writing anything in this step."""
+        blueprint, stop = self.blueprint, end or 1
+        while (row := self.done) < stop:
+            arrays = rows(self.program, slots, row) if end else slots
+            resume = self.status[0]
+            if resume < 0:
+                Interpreter(self.program).evaluate(arrays)  # NumPy's kernel words the error
+                raise IndexError("An index was out of range; did another thread change it during the call?")
+            kernel = blueprint.on_numpy[resume - 1]
+            *operands, target = self.operands[resume - 1]
+            for at, operand in enumerate(operands):
+                if type(operand) is View:
+                    operands[at] = operand.on(arrays[operand.buffer.slot], False)  # type: ignore[index]
+                if kernel.operands[at].weak:
+                    operands[at] = operands[at].item()
+            target[...] = run_step(kernel.step, operands)
+            arguments = slots, *self.addresses, row, stop, resume
+            row = (
+                threads.with_helpers(blueprint, *arguments)
+                if blueprint.parallel
+                else blueprint.function(*arguments, None)
+            )
+            if row < 0:
+                raise RuntimeError(
+                    f"{kernel.step.op.name} changed the layout of a tensor during a compiled call."
+                )
+            self.done = row

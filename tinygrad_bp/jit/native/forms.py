@@ -34,6 +34,11 @@ def _accumulate_reached(total: Vector, g: Vector, gradient: Vector) -> Vector:
     return g.view(INT64).compare("eq", -(2**63)).select(total, total + (gradient + 0.0))  # the bits of -0.0
 
 
+def _carry_on(earlier: Vector, factor: Vector, term: Vector) -> Vector:
+    """A step of `recurrence`, in which a zero on either side cuts the line."""
+    return (earlier.compare("eq", 0) | factor.compare("eq", 0)).select(0, earlier * factor) + term
+
+
 def _from_library(name: str) -> Callable[..., Vector]:
     """The C library's function, called for each lane."""
 
@@ -97,6 +102,7 @@ FORMS: dict[str, tuple[str, Callable[..., Vector], float]] = {
     "reciprocal": ("f", lambda x: 1 / x, 5),
     "fmax": ("fiub", lambda x, y: (x.compare("ge", y) | y.compare("ne", y)).select(x, y), 1),
     "fmin": ("fiub", lambda x, y: (x.compare("le", y) | y.compare("ne", y)).select(x, y), 1),
+    "carry_on": ("f", _carry_on, 2),
     "logical_xor": ("b", operator.xor, 0.5),
     "accumulate_reached": ("f", _accumulate_reached, 2),
     **{name: ("f", _from_library(in_c), 20) for name, in_c in LIBRARY.items()},

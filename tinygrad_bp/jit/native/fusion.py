@@ -35,9 +35,10 @@ class Launch(NamedTuple):
 class Group:
     """A loop under construction. Later steps may still ask it to store one of its members."""
 
-    def __init__(self, shape: Shape, reduced: Shape = ()) -> None:
+    def __init__(self, shape: Shape, reduced: Shape = (), in_sequence: bool = False) -> None:
         self.shape = shape
         self.reduced = reduced
+        self.in_sequence = in_sequence  # the reduced axis is a scan
         self.order: Order = tuple(range(len(shape)))
         self.views: list[View] = []
         self.instructions: list[Instruction] = []
@@ -76,6 +77,8 @@ class Group:
             count = min(lanes, vector.size)
             if any(vector.strides[len(targets) + index] for index in self.indices):
                 count = 1
+            if self.in_sequence and vector.reduced:
+                return 8 * math.prod(self.shape)
             moves = 0.0
             for at, stride in enumerate(vector.strides[: len(views)]):
                 slow = (
@@ -109,6 +112,8 @@ class Group:
 
     def launch(self, machine: Machine) -> Launch:
         axes = self._axes(self.order, self.views)
+        if self.in_sequence and axes[-1].reduced:  # lanes cannot run along a scan, so each has one element
+            axes.append(Axis(1, (0,) * len(self.views)))
         vector = axes[-1]
         lanes, work = machine.lanes(self._widest_dtype()), self.work() + len(self.views) / 2
         collides = any(store.how == "add" and not vector.strides[store.pointer] for store in self.stores)
@@ -118,7 +123,12 @@ class Group:
             or any(vector.strides[index] for index in self.indices)
         ):
             lanes = 1
-        elif self.reduced and work < 8 and vector.size >= (16 if vector.reduced else 4) * lanes:
+        elif (
+            self.reduced
+            and not self.in_sequence
+            and work < 8
+            and vector.size >= (16 if vector.reduced else 4) * lanes
+        ):
             lanes *= 4  # four running totals hide the latency of adding
         cycles = (
             math.prod([axis.size for axis in axes[:-1]])

@@ -19,7 +19,8 @@ class Instruction(NamedTuple):
     """`name` is an elementwise operation on earlier instructions, or one of:
 
     load (pointer), constant (value), gather (pointer, index pointer, stride), fixed_power (exponent),
-    checked_index (size, lowest, status pointer). The parentheses give `detail`.
+    checked_index (size, lowest, status pointer), carried (its first value), which is what a "carry" store
+    left at the step before. The parentheses give `detail`.
     """
 
     name: str
@@ -32,7 +33,7 @@ class Instruction(NamedTuple):
 class Store(NamedTuple):
     value: int
     pointer: int
-    how: str = "set"  # or "add", or a reduction's name
+    how: str = "set"  # or "add", "carry", or a reduction's name
     scatter: tuple[int, int] | None = None  # the index pointer and stride
 
 
@@ -136,7 +137,8 @@ class _Emitter:
 
     def _neutral(self, count: int) -> list[Vector]:
         if self.reduction is None:
-            return []
+            carried = [step for step in self.loop.instructions if step.name == "carried"]
+            return [self.f.constant(step.detail, step.dtype, padded(count)) for step in carried]
         dtype, how = self.loop.dtypes[self.reduction.pointer], self.reduction.how
         if (
             how == "sum"
@@ -155,7 +157,9 @@ class _Emitter:
                 self._operand(arg, dtype, values, count)
                 for arg, dtype in zip(instruction.args, instruction.operand_dtypes)
             ]
-            if at in self.fixed:
+            if instruction.name == "carried":
+                values.append(totals[0])
+            elif at in self.fixed:
                 values.append(self.fixed[at].shuffle([0] * padded(count)))
             else:
                 values.append(self._compute(instruction, operands, pointers, count))
@@ -165,6 +169,8 @@ class _Emitter:
                 totals = [REDUCTIONS[store.how](totals[0], value.to(totals[0].dtype))]
                 continue
             value = value.to(target.dtype)
+            if store.how == "carry":
+                totals = [value]
             if store.scatter is not None:
                 target = self._indexed(target, pointers, *store.scatter)
             if store.how == "add":
@@ -199,7 +205,7 @@ class _Emitter:
             outside = (index.compare("lt", lowest) | index.compare("ge", size)) & f.first_lanes(
                 count, index.lanes
             )
-            f.when(outside.any(), lambda: f.store(f.constant(1, INT64, 1), pointers[status]))
+            f.when(outside.any(), lambda: f.store(f.constant(-1, INT64, 1), pointers[status]))
             return index.compare("lt", 0).select(index + size, index)
         return FORMS[name][1](*operands).to(instruction.dtype)
 

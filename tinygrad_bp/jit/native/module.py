@@ -1,8 +1,10 @@
 """Writes the LLVM module for a list of launches: the kernels, and `run`, which does them in order.
 
-    i64 run(slots, table, arena, begin, end, on_numpy, pool)
+    i64 run(slots, table, arena, begin, end, resume, pool)
 
 does steps `begin` to `end` and returns the first that it did not finish, or -1 if a slot does not fit.
+The arena's first word says why it stopped early: -1 for a failed index check, or k + 1 if launch k is for
+NumPy to do. Called again with that as `resume`, it goes on from there.
 """
 
 import functools
@@ -21,7 +23,7 @@ from .views import Buffer, View
 _TINY_BYTES, _TINY_LAUNCHES = 64, 48
 _HEAVY_CYCLES = 20_000  # a kernel this long is worth optimising even in a draft
 _ATTRIBUTES = 'nounwind noinline "min-legal-vector-width"="512" "prefer-vector-width"="512"'
-_RUN = "i64 @run(ptr %slots, ptr %table, ptr %arena, i64 %begin, i64 %end, ptr %on_numpy, ptr %pool)"
+_RUN = "i64 @run(ptr %slots, ptr %table, ptr %arena, i64 %begin, i64 %end, i64 %resume, ptr %pool)"
 
 
 def is_tiny(launches: Sequence[Launch]) -> bool:
@@ -90,22 +92,33 @@ class ModuleWriter:
         for buffer in dict.fromkeys([view.buffer for launch in launches for view in launch.views if tiny]):
             if buffer.slot is None and buffer.contents is None:
                 self.in_registers[buffer] = f.emit(f"alloca [{buffer.nbytes} x i8], align 64")
+        self.row = f.emit("alloca i64")
         fits = f.emit(f"call i1 @enter(ptr %slots, ptr %table, ptr {self.addresses})")
         self._return_if(f.emit(f"xor i1 {fits}, true"), "-1")
-        f.do("store i64 0, ptr %arena")  # the status, which a failed index check sets
-        f.loop("%begin", "%end", self._step)
-        f.do("ret i64 %end")
+        f.do(f"store i64 0, ptr %arena\nstore i64 %begin, ptr {self.row}")
+        stops = [at + 1 for at, launch in enumerate(launches) if isinstance(launch.kernel, OnNumPy)]
+        f.do(
+            f"switch i64 %resume, label %step [{' '.join([f'i64 {at}, label %resume{at}' for at in stops])}]"
+        )
+        f.start("step")
+        following = f.emit(f"add i64 {self._step()}, 1")
+        f.do(f"store i64 {following}, ptr {self.row}")
+        self._return_if(f.emit(f"icmp eq i64 {following}, %end"), "%end")
+        f.do("br label %step")
         self.text = "\n".join(
             [*f.declarations, *self.definitions, _definition(_RUN, f.lines, draft and not tiny)]
         )
 
-    def _step(self, row: str, _: Any) -> None:
+    def _step(self) -> str:
+        """Write one step's launches, and return the name of its number."""
         f = self.f
-        for number, launch in enumerate(self.launches):
+        row = f.emit(f"load i64, ptr {self.row}")
+        for number, launch in enumerate(self.launches, 1):
             kernel = launch.kernel
             if isinstance(kernel, OnNumPy):
-                failed = f.emit(f"call i64 %on_numpy(i64 {number}, i64 {row})")
-                self._return_if(f.emit(f"icmp ne i64 {failed}, 0"), row)
+                f.do(f"store i64 {number}, ptr %arena\nret i64 {row}")
+                f.start(f"resume{number}")
+                row = f.emit(f"load i64, ptr {self.row}")
                 continue
             pointers = [self._pointer(view, row) for view in launch.views]
             if kernel not in self.names:
@@ -116,6 +129,7 @@ class ModuleWriter:
                 self._share(self.names[kernel], pointers, kernel.parts)
             if launch.may_fail:
                 self._return_if(f.emit(f"icmp ne i64 {f.emit('load i64, ptr %arena')}, 0"), row)
+        return row
 
     def _share(self, name: str, pointers: list[Pointer], parts: int) -> None:
         f = self.f

@@ -9,11 +9,19 @@ from .assembling import ASSEMBLERS
 from .contractions import is_native_product, plan_product
 from .forms import REDUCTIONS, operand_dtypes
 from .fusion import Group, Launch, OnNumPy
-from .loops import Store
+from .loops import Instruction, Store
 from .machine import Machine
 from .plan import Plan
 from .tape import TapeLoop
 from .views import Buffer, View, new_view, viewed
+
+# How each scan combines its last result with the next elements, and what it starts from.
+_SCANS = {
+    "cumsum": ("add", 0),
+    "cumprod": ("multiply", 1),
+    "prod": ("multiply", 1),
+    "recurrence": ("carry_on", 0),
+}
 
 
 def schedule(program: Program, machine: Machine) -> tuple[list[Launch], dict[int, View], Buffer]:
@@ -61,6 +69,8 @@ def _plan_step(plan: Plan, index: int) -> None:
         view = _reduction(plan, step)
     elif is_native_product(plan, step):
         view = plan_product(plan, step, None, plan.wanted.get(index))
+    elif op.name in _SCANS and step.dtype.kind == "f":
+        view = _scan(plan, step)
     elif op in ASSEMBLERS:
         view = ASSEMBLERS[op](plan, step)
     plan.views[index] = view or _on_numpy(plan, step)
@@ -83,6 +93,21 @@ def _reduction(plan: Plan, step: Step) -> View:
     group.stores.append(Store(value, group.pointer(kept), step.op.name))
     strides = [s for at, s in enumerate(kept.strides) if at not in axes or step.settings["keepdims"]]
     return View(kept.buffer, 0, step.shape, tuple(strides))
+
+
+def _scan(plan: Plan, step: Step) -> View:
+    axis, shape = step.settings["axis"], plan.steps[step.args[-1]].shape
+    combine, start = _SCANS[step.op.name]
+    group = Group(shape, (axis,), in_sequence=True)
+    operands = [group.load(plan.view(arg)) for arg in step.args]
+    carried = group.add(Instruction("carried", (), (), step.dtype, start))
+    value = group.add(
+        Instruction(combine, (carried, *operands), (step.dtype,) * (1 + len(operands)), step.dtype)
+    )
+    plan.enqueue(group)
+    out = new_view(step.shape, step.dtype, group.order)  # prod's has one place per line, and keeps the last
+    group.stores.append(Store(value, group.pointer(out), "carry"))
+    return out
 
 
 def _tape(plan: Plan, step: Step) -> View | None:

@@ -9,6 +9,7 @@ import functools
 import os
 import platform
 import threading
+from typing import Any
 
 import numpy as np
 
@@ -161,6 +162,17 @@ class Pool:
             alarm.clear()
             self.serve(self.address, part)
         self.alarms[part] = None
+
+
+def with_helpers(blueprint: Any, *arguments: Any) -> int:
+    """Call a blueprint's function with the pool, or without if another thread has it."""
+    helpers = pool(blueprint.machine.threads)
+    address = helpers.borrow()
+    try:
+        return blueprint.function(*arguments, address)
+    finally:
+        if address is not None:
+            helpers.give_back()
 
 
 pool = functools.cache(Pool)

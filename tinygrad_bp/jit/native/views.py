@@ -39,12 +39,14 @@ class View(NamedTuple):
         strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides)]
         return View(self.buffer, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
 
-    def on(self, memory: np.ndarray) -> np.ndarray:
+    def on(self, memory: np.ndarray, writeable: bool = True) -> np.ndarray:
         """This view of an array that has the buffer's elements."""
         size = memory.itemsize
-        return np.ndarray(
+        array = np.ndarray(
             self.shape, memory.dtype, memory, self.offset * size, [s * size for s in self.strides]
         )
+        array.setflags(write=writeable)
+        return array
 
     def order(self) -> Order:
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis]) or -math.inf))
