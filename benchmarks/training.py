@@ -11,6 +11,7 @@ import trainers
 import workloads
 from harness import in_own_process, measure, microseconds, peak_megabytes, print_table, ratio
 
+WARM_UP = 0.8  # seconds; our compiled code and eager optimiser both speed up within that time
 CHECKED = 5  # the losses of this many steps must agree before anything is timed
 
 
@@ -46,7 +47,10 @@ def run(side, fields, dtype):
     result["compile"] = time.perf_counter() - start
 
     def per_step(function, count):
-        timing = measure(function, seconds=0.6)
+        warm = time.perf_counter() + WARM_UP
+        while time.perf_counter() < warm:
+            function()
+        timing = measure(function, seconds=0.5)
         return {**timing, "best": timing["best"] / count}
 
     def epoch():

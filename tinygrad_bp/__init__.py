@@ -1,15 +1,31 @@
 """A small autograd framework on NumPy, held to the hand-derived rules of backpropagation."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .engine.batching import vmap
+from .engine.checkpoint import checkpoint
+from .engine.fixed_point import ConvergenceError, fixed_point
+from .engine.forward import jvp
+from .engine.jacobians import hessian, hvp, jacobian
+from .engine.primitive import primitive
 from .engine.random import manual_seed, rand, randint, randn, randn_like
 from .engine.reverse import grad, value_and_grad, vjp
 from .engine.tensor import Tensor
 from .engine.value import Value
+from .ops.logsumexp import logsumexp
 from .ops.mode import no_grad
+
+if TYPE_CHECKING:  # for editors and type checkers; at run time `__getattr__` imports these
+    from . import check, nn, optim, reference, sklearn, studies, teach
+    from .check.anomaly import detect_anomaly
+    from .jit.compiled import compile
+    from .nn import functional_call
+    from .teach import draw, explain
+    from .train import History, fit, load, predict, save
+    from .train.series import sliding_windows
 
 __version__ = "0.1.0"
 
@@ -20,16 +36,6 @@ np.empty(30 << 20, np.uint8)
 # Imported on first use, which keeps `import tinygrad_bp` quick.
 _PACKAGES = ("check", "nn", "optim", "reference", "sklearn", "studies", "teach")
 _LAZY = {
-    "logsumexp": "ops.logsumexp",
-    "jvp": "engine.forward",
-    "vmap": "engine.batching",
-    "jacobian": "engine.jacobians",
-    "hessian": "engine.jacobians",
-    "hvp": "engine.jacobians",
-    "checkpoint": "engine.checkpoint",
-    "primitive": "engine.primitive",
-    "fixed_point": "engine.fixed_point",
-    "ConvergenceError": "engine.fixed_point",
     "compile": "jit.compiled",
     "functional_call": "nn",
     "fit": "train",
@@ -44,10 +50,12 @@ _LAZY = {
 }
 
 __all__ = [
-    "Tensor", "Value", "grad", "manual_seed", "no_grad", "rand", "randint", "randn", "randn_like",
-    "value_and_grad", "vjp",
+    "ConvergenceError", "History", "Tensor", "Value", "check", "checkpoint", "compile", "detect_anomaly",
+    "draw", "explain", "fit", "fixed_point", "functional_call", "grad", "hessian", "hvp", "jacobian", "jvp",
+    "load", "logsumexp", "manual_seed", "nn", "no_grad", "optim", "predict", "primitive", "rand", "randint",
+    "randn", "randn_like", "reference", "save", "sklearn", "sliding_windows", "studies", "teach",
+    "value_and_grad", "vjp", "vmap",
 ]  # fmt: skip
-__all__ += [*_PACKAGES, *_LAZY]
 
 
 def __getattr__(name: str) -> Any:

@@ -60,3 +60,8 @@ def test_it_ends_with_its_block():
     with pytest.raises(AnomalyError, match="Run the forward pass inside"), tb.detect_anomaly():
         y.backward()
     assert np.isnan(np.log(tensor(-1.0)).numpy()[1])
+
+
+def test_a_value_under_no_grad_is_watched_too():
+    with pytest.raises(FloatingPointError, match="log"), tb.detect_anomaly(), tb.no_grad():
+        tb.Value(-1.0).log()

@@ -91,8 +91,8 @@ class Value(NumberLike):
             result.parents = tuple(parents)
             result.saved = (result.data, *inputs)
             result.serial = next(serials)
-            if mode.observer is not None:
-                mode.observer.forward(op, inputs, settings, out, result)
+        if mode.observer is not None:
+            mode.observer.forward(op, inputs, settings, out, None if result.op is None else result)
         return result
 
     def backward(self) -> None:

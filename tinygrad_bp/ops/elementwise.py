@@ -81,12 +81,12 @@ cos: Op = elementwise("cos", np.cos, lambda g, out, x: -g * sin(x), scalar=math.
 
 @np.errstate(over="ignore")
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-1.0 * x))
+    return np.reciprocal(1 + np.exp(-x if x.dtype.kind == "f" else -1.0 * x))
 
 
 @np.errstate(over="ignore")
 def _sech_squared(x: Array) -> Array:
-    sech = 1 / np.cosh(x)
+    sech = np.reciprocal(np.cosh(x))
     return sech * sech
 
 
