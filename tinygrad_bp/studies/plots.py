@@ -1,26 +1,22 @@
 """Medians and quartiles of a sweep, drawn against a setting or along a curve."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._extras import require
 from .summary import describe, label, spread
-
-if TYPE_CHECKING:
-    from .results import Results, Row
+from .trials import Row, Trials
 
 CURVE_POINTS = 200
 _MARKERS = "os^Dv<>P"
 _DASHES = ["-", "--", "-.", ":"]
 
 
-def plot_results(results: Results, measure: str | None, against: str | None, ax: Any) -> Any:
+def plot_results(results: Trials, measure: str | None, against: str | None, ax: Any) -> Any:
     drawable = [
         name for name in results.measures if any(_rank(row.get(name)) in (0, 1) for row in results.rows)
     ]
@@ -50,7 +46,7 @@ def plot_results(results: Results, measure: str | None, against: str | None, ax:
     return ax
 
 
-def _against(ax: Any, results: Results, measure: str, against: str, others: list[str]) -> dict[str, Any]:
+def _against(ax: Any, results: Trials, measure: str, against: str, others: list[str]) -> dict[str, Any]:
     ticks = results.choices(against)
     numeric = all(
         isinstance(tick, Real) and not isinstance(tick, bool) and math.isfinite(tick) for tick in ticks
@@ -108,7 +104,7 @@ def _mark_settings(ax: Any, ticks: list[Any], numeric: bool) -> None:
         ax.set_xticks([], minor=True)
 
 
-def _curves(ax: Any, results: Results, measure: str, varied: list[str]) -> dict[str, Any]:
+def _curves(ax: Any, results: Trials, measure: str, varied: list[str]) -> dict[str, Any]:
     """A run that ended early counts at its last value from then on."""
     lines = {}
     for (settings, rows), dashes in zip(results.groups, itertools.cycle(_DASHES)):

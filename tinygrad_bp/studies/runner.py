@@ -16,8 +16,9 @@ from ..engine.value import Value
 from ..ops.mode import VALUE_LEVEL, changed
 from ..train.prediction import whole_number
 from ..train.snapshots import seeded
-from .results import Results, Row
+from .results import Results
 from .summary import describe
+from .trials import Row
 
 Grid = Mapping[str, Any] | Iterable[Mapping[str, Any]]
 
