@@ -2,7 +2,9 @@
 
 import importlib
 import inspect
+import itertools
 import re
+from collections import ChainMap
 from pathlib import Path
 
 import tinygrad_bp as tb
@@ -16,6 +18,23 @@ Every public name, after `import tinygrad_bp as tb`. `help()` gives each one's f
 [Operations](operations.md) lists the NumPy functions that work on tensors. This page is written by
 `python docs/make_api.py`.
 """
+
+
+def public(module):
+    names = getattr(module, "__all__", None) or [
+        name
+        for name, thing in vars(module).items()
+        if not name.startswith("_") and getattr(thing, "__module__", None) == module.__name__
+    ]
+    return {name: getattr(module, name) for name in sorted(names, key=str.lower)}
+
+
+SECTIONS = {"tb": tb} | {
+    f"tb.{name}": importlib.import_module(f"tinygrad_bp.{name}") for name in MODULES.split()
+}
+LISTED = {
+    thing for module in SECTIONS.values() for thing in public(module).values() if isinstance(thing, type)
+}
 
 
 class Shown(str):
@@ -45,30 +64,25 @@ def entry(name, thing, indent=""):
 
 
 def members(kind):
-    """The methods and properties that a class documents itself."""
-    for name, member in vars(kind).items():
+    """The methods and properties that a class documents itself, or takes from a base that has no entry."""
+    unlisted = itertools.takewhile(lambda base: base not in LISTED, kind.__mro__[1:])
+    own = [base for base in (kind, *unlisted) if base.__module__.startswith("tinygrad_bp")]
+    for name, member in ChainMap(*map(vars, own)).items():
         member = getattr(member, "__func__", member)
         if not name.startswith("_") and isinstance(member, property | type(members)) and member.__doc__:
             yield entry(f".{name}", member, "  ")
 
 
 def section(title, module):
-    names = getattr(module, "__all__", None) or [
-        name
-        for name, thing in vars(module).items()
-        if not name.startswith("_") and getattr(thing, "__module__", None) == module.__name__
-    ]
     lines = [f"\n## {title}\n"]
-    for name in sorted(names, key=str.lower):
-        thing = getattr(module, name)
+    for name, thing in public(module).items():
         if callable(thing):
             lines += [entry(name, thing), *(members(thing) if isinstance(thing, type) else ())]
     return "\n".join(lines) + "\n"
 
 
 def reference():
-    modules = {f"tb.{name}": importlib.import_module(f"tinygrad_bp.{name}") for name in MODULES.split()}
-    return INTRODUCTION + "".join(section(title, module) for title, module in {"tb": tb, **modules}.items())
+    return INTRODUCTION + "".join(section(title, module) for title, module in SECTIONS.items())
 
 
 if __name__ == "__main__":
