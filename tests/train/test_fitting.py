@@ -310,3 +310,27 @@ def test_history_plots_prints_and_pickles():
     assert repr(history).startswith("History(epochs=4, loss=")
     assert pickle.loads(pickle.dumps(history)) == copy.deepcopy(history) == history
     assert repr(tb.fit(net(), X, Y, epochs=0)) == "History(epochs=0)"
+
+
+@pytest.mark.parametrize("kind", [optim.LBFGS, optim.Newton, optim.LevenbergMarquardt])
+def test_a_stalled_optimiser_ends_the_run_and_a_resumed_one_stays_ended(kind, tmp_path):
+    model, options = nn.Linear(3, 1), {"optimizer": kind, "epochs": 300, "compile": False}
+    history = tb.fit(model, X, Y, checkpoint=tmp_path / "run.npz", **options)
+    assert history.stopped == "stalled" and history.epochs < 50 and not history.diagnoses
+    assert_allclose(flat(model), np.linalg.lstsq(np.column_stack([X, np.ones(len(X))]), Y)[0], atol=1e-4)
+    assert tb.fit(nn.Linear(3, 1), X, Y, checkpoint=tmp_path / "run.npz", resume=True, **options) == history
+    assert tb.fit(nn.Linear(3, 1), X, Y, **options).stopped == "stalled"
+
+
+def test_an_early_stall_at_a_high_error_is_diagnosed():
+    history = tb.fit(nn.Linear(2, 1), [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], optimizer=optim.LBFGS)
+    assert history.epochs < 8 and [found.kind for found in history.diagnoses] == ["stall"]
+
+
+def test_a_stall_under_one_dropout_mask_does_not_end_the_run():
+    tb.manual_seed(0)
+    model = nn.Sequential(nn.Linear(1, 1), nn.Dropout(0.5))  # a dropped output has no gradient
+    optimizer, stalls = optim.LBFGS(model.parameters()), []
+    note = lambda epoch, history: stalls.append(optimizer.stalled)
+    assert tb.fit(model, [[1.0]], [1.0], optimizer=optimizer, epochs=6, callback=note).stopped is None
+    assert any(stalls[:-1])

@@ -57,6 +57,7 @@ class Checkpoint:
 
     def offer(self, state: dict[str, Any], history: History) -> None:
         self._unwritten = {**state, "epochs": history.epochs, "best_epoch": history.best_epoch}
+        self._unwritten["stalled"] = history.stopped == "stalled"
         if time.monotonic() >= self._due:
             self.write(history)
 

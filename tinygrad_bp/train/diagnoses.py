@@ -37,8 +37,9 @@ def diagnose(problem: Problem, state: State, initial: Weights, history: History)
 
 
 def _examine(problem: Problem, state: State, initial: Weights, history: History) -> list[Diagnosis]:
-    has_trend = history.epochs >= FEWEST_EPOCHS
-    flat = has_trend and _is_flat(history.loss)
+    stalled = history.stopped == "stalled"
+    has_trend = stalled or history.epochs >= FEWEST_EPOCHS
+    flat = stalled or (has_trend and _is_flat(history.loss))
     suspect_from = 0.1 if flat else NO_BETTER if has_trend else 2
     probe = _Probe(problem, SAMPLE)
     if not probe.share < suspect_from and len(problem.x) > len(probe.x):
@@ -194,14 +195,15 @@ def _could_be_lower(probe: _Probe, state: State) -> bool:
 def _stall(state: State, initial: Weights, probe: _Probe, history: History) -> Diagnosis:
     layer, change = min(_changes(state, initial).items(), key=lambda item: item[1])
     recent = np.array(history.loss[-(history.epochs // 4) - 1 :])
-    if np.diff(recent).std() > 0.05 * abs(recent.mean()):
+    has_rate = history.stopped != "stalled"  # an optimiser that stalls has chosen its own steps
+    if has_rate and np.diff(recent).std() > 0.05 * abs(recent.mean()):
         advice = "The loss jumps about: lower the learning rate, or use larger batches."
-    elif change < 0.1:
+    elif has_rate and change < 0.1:
         advice = "Raise the learning rate, add momentum or train for longer; a deep net may need relu units."
     else:
         advice = (
             "This may be a plateau or a local minimum: restart from other weights, add hidden units, or try "
-            "LBFGS. If nothing helps, the inputs may not predict the targets."
+            f"{'LBFGS' if has_rate else 'Adam'}. If nothing helps, the inputs may not predict the targets."
         )
     evidence = (
         f"{probe}, and has stopped falling; the weights of {_named(layer)} moved least, by {change:.2g} "

@@ -31,7 +31,8 @@ class History:
     `loss` is the mean of an epoch's batch losses, weighted by their rows and each taken before its step.
     `validation_loss` is taken after the epoch. `best_epoch` has the lowest validation loss, or without
     validation the lowest loss. `stopped` is None if every epoch ran, or else "patience", "callback",
-    "non-finite" or "interrupted". `diagnoses` is empty after a healthy run.
+    "stalled" (the optimiser could lower the loss no further), "non-finite" or "interrupted". `diagnoses` is
+    empty after a healthy run.
     """
 
     loss: list[float] = field(default_factory=list)

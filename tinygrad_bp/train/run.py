@@ -60,7 +60,8 @@ class Run:
 
     def _epochs_at_once(self, pacer: Pacer, remaining: int) -> int:
         """With nothing to do between them, many small epochs share one native loop."""
-        if self.problem.validation or self.patience or self.callback or self.checkpoint:
+        may_stall = self.state.optimizer.needs_closure
+        if self.problem.validation or self.patience or self.callback or self.checkpoint or may_stall:
             return 1
         return max(
             1, min(remaining, pacer.stretch // self.steps.per_epoch, _MOST_INDICES // self.steps.width)
@@ -83,6 +84,9 @@ class Run:
         if not finite:
             history.stopped = "non-finite"
             return
+        # Under dropout the next step meets another loss, and may move again.
+        if getattr(self.state.optimizer, "stalled", False) and (before.random == pacer.sound.random).all():
+            history.stopped = "stalled"
         self._check_patience()
         if self.callback is not None:
             # Only True stops the run: a callback may end in a call like file.write, which returns a number.
@@ -131,4 +135,5 @@ class Run:
         self.history.loss = saved["loss"].tolist()
         self.history.validation_loss = saved["validation_loss"].tolist()
         self.history.best_epoch = saved["best_epoch"]
+        self.history.stopped = "stalled" if saved.get("stalled") else None
         self._check_patience()
