@@ -86,3 +86,16 @@ def test_ctrl_c_ends_a_search_too():
     with pytest.raises(KeyboardInterrupt):
         net.fit(X, X)
     assert net.history_.interrupted
+
+
+def test_partial_fit_goes_on_as_fit_would_even_after_pickling():
+    whole, parts = (Classifier(**QUICK | {"epochs": 4}, random_state=0) for _ in range(2))
+    for _ in range(4):
+        parts = pickle.loads(pickle.dumps(parts.partial_fit(X, NAMES, IRIS.target_names)))
+    assert parts.loss_curve_ == whole.fit(X, NAMES).loss_curve_ and parts.n_iter_ == 4
+    assert np.array_equal(parts.predict_proba(X), whole.predict_proba(X))
+    assert parts.partial_fit(X[:5], NAMES[:5]).n_iter_ == 5  # a batch need not hold every class
+    with pytest.raises(ValueError, match="rose, which is not in"):
+        parts.partial_fit(X[:1], ["rose"])
+    with pytest.raises(ValueError, match="first call"):
+        Classifier().partial_fit(X, NAMES)

@@ -25,9 +25,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 __all__ = ["Classifier", "Regressor"]
 
+_WORTH_COMPILING = 100  # steps: each call of partial_fit compiles afresh, which costs about that many
+
 
 class _Network(BaseEstimator):
     _default_loss: str
+    _seeds: np.random.RandomState
+    model_: nn.Module
+    optimizer_: optim.Optimizer
+    loss_curve_: list[float]
 
     def __init__(
         self,
@@ -93,19 +99,39 @@ class _Network(BaseEstimator):
         rate = {} if self.lr is None else {"lr": self.lr}
         return partial(kind, **{**(self.optimizer_options or {}), **rate})
 
-    def _train(self, X: np.ndarray, targets: np.ndarray, outputs: int, **learned: Any) -> Self:
-        weights_seed, seed = check_random_state(self.random_state).randint(2**31 - 1, size=2).tolist()
-        with seeded(weights_seed):
-            model = self._new_model(X.shape[1], outputs)
+    def _validated(self, X: Any, y: Any, reset: bool, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        return validate_data(self, X, y, reset=reset, allow_nd=self.model is not None, **options)
+
+    def _is_new(self) -> bool:
+        return not hasattr(self, "model_")
+
+    def _train(
+        self, X: np.ndarray, targets: np.ndarray, weights: Any, outputs: int, whole: bool, **learned: Any
+    ) -> Self:
+        """A `whole` run on a new model, or one more epoch on the present one if there is one."""
+        if whole or self._is_new():
+            seeds = np.random.RandomState(check_random_state(self.random_state).randint(2**31 - 1))
+            with seeded(seeds.randint(2**31 - 1)):
+                model = self._new_model(X.shape[1], outputs)
+            optimizer, earlier = self._optimizer_factory()(model.parameters()), []
+        else:
+            seeds, model, optimizer, earlier = self._seeds, self.model_, self.optimizer_, self.loss_curve_
         if "classes_" in learned and (shape := predict(model, X[:1]).shape[1:] or (1,)) != (outputs,):
             raise ValueError(
                 f"With {len(learned['classes_'])} classes and this loss the model needs {outputs} outputs "
                 f"for each row, but it gives shape {shape}. Change its last layer."
             )
-        passed_on = ("epochs", "batch_size", "shuffle", "validation", "patience", "clip_norm", "compile")
-        options = {name: getattr(self, name) for name in passed_on}
-        history = fit(model, X, targets, self._loss(), self._optimizer_factory(), seed=seed, **options)
-        self.model_, self.history_, self.n_iter_ = model, history, history.epochs
+        options = {name: getattr(self, name) for name in ("batch_size", "shuffle", "clip_norm")}
+        if whole:
+            options |= {name: getattr(self, name) for name in ("epochs", "validation", "patience", "compile")}
+        else:
+            long = len(X) > _WORTH_COMPILING * (self.batch_size or len(X))
+            options |= {"epochs": 1, "compile": self.compile and long}
+        seed = seeds.randint(2**31 - 1)
+        history = fit(model, X, targets, self._loss(), optimizer, seed=seed, sample_weight=weights, **options)
+        self.model_, self.optimizer_, self.history_, self._seeds = model, optimizer, history, seeds
+        self.loss_curve_ = earlier + history.loss
+        self.n_iter_ = len(self.loss_curve_)
         for name, value in learned.items():
             setattr(self, name, value)
         if history.interrupted:
@@ -123,16 +149,23 @@ class Regressor(RegressorMixin, _Network):
     `model` is a module (copied, and trained from its present weights), a function `(inputs, outputs)` that
     builds one, or None for an MLP with `hidden_layer_sizes`, `activation` and `dtype`. `optimizer` is a name
     or class from `tb.optim`, or a function of the parameters; it is given `lr` and `optimizer_options`. The
-    other settings are `fit`'s. The results are `model_` and `history_`.
+    other settings are `fit`'s. The results are `model_`, `optimizer_`, `history_` and `loss_curve_`.
     """
 
     _default_loss = "mse"
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model on the rows of X and y."""
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, allow_nd=self.model is not None)
+        return self._learn(X, y, sample_weight, whole=True)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train for one more epoch on these rows, keeping the weights and the optimiser's memory."""
+        return self._learn(X, y, sample_weight, whole=False)
+
+    def _learn(self, X: Any, y: Any, weights: Any, whole: bool) -> Self:
+        X, y = self._validated(X, y, whole or self._is_new(), multi_output=True, y_numeric=True)
         targets = np.asarray(y, float).reshape(len(y), -1)
-        return self._train(X, targets, targets.shape[1], n_outputs_=targets.shape[1])
+        return self._train(X, targets, weights, targets.shape[1], whole, n_outputs_=targets.shape[1])
 
     def predict(self, X: Any) -> np.ndarray:
         """The model's outputs: a vector if there is one target."""
@@ -154,16 +187,35 @@ class Classifier(ClassifierMixin, _Network):
     """
 
     _default_loss = "cross_entropy"
+    classes_: np.ndarray
 
     def _loss_name(self) -> str:
         return objective_for(self._loss()).name
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train a new model on the rows of X and their labels y."""
-        X, y = validate_data(self, X, y, allow_nd=self.model is not None)
+        return self._learn(X, y, sample_weight, None, whole=True)
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Train for one more epoch on these rows. The first call needs `classes`, a list of every label."""
+        if self._is_new():
+            if classes is None:
+                raise ValueError("classes must be passed on the first call to partial_fit: list every label.")
+        elif classes is None:
+            classes = self.classes_
+        elif not np.array_equal(np.unique(classes), self.classes_):
+            raise ValueError(
+                f"classes is {classes}, but the model has {self.classes_}. Start afresh with fit."
+            )
+        return self._learn(X, y, sample_weight, classes, whole=False)
+
+    def _learn(self, X: Any, y: Any, weights: Any, classes: Any, whole: bool) -> Self:
+        X, y = self._validated(X, y, whole or self._is_new())
         check_classification_targets(y)
-        classes, targets = np.unique(y, return_inverse=True)
-        outputs = len(classes)
+        classes = np.unique(y if classes is None else classes)
+        if (strange := y[~np.isin(y, classes)]).size:
+            raise ValueError(f"y holds {strange[0]}, which is not in {classes}. List every label in classes.")
+        targets, outputs = np.searchsorted(classes, y), len(classes)
         if outputs < 2:
             raise ValueError(
                 f"y has only one class, {classes[0]}. A classifier needs examples of two or more."
@@ -172,7 +224,7 @@ class Classifier(ClassifierMixin, _Network):
             outputs = 1
         elif self._loss_name() in ("binary_cross_entropy", "mse"):
             targets = targets[:, None] == np.arange(outputs)
-        return self._train(X, targets, outputs, classes_=classes)
+        return self._train(X, targets, weights, outputs, whole, classes_=classes)
 
     def _scores(self, X: Any) -> np.ndarray:
         """One score per class; a lone logit is the second class's lead over the first."""

@@ -334,3 +334,49 @@ def test_a_stall_under_one_dropout_mask_does_not_end_the_run():
     note = lambda epoch, history: stalls.append(optimizer.stalled)
     assert tb.fit(model, [[1.0]], [1.0], optimizer=optimizer, epochs=6, callback=note).stopped is None
     assert any(stalls[:-1])
+
+
+COUNTS = np.tile(
+    [0, 2, 1, 3, 0, 0, 1, 1, 2, 0, 1], 2
+)  # as many as the rows: Marquardt damps a sum, not a mean
+
+
+@pytest.mark.parametrize(
+    ("loss", "y", "kind"),
+    [
+        ("mse", np.column_stack([Y, -Y]), optim.Adam),
+        ("mse", np.column_stack([Y, -Y]), optim.LevenbergMarquardt),
+        ("cross_entropy", Y > 0, optim.Newton),
+        ("cross_entropy", np.eye(2)[(Y > 0) * 1], optim.Adam),
+        ("binary_cross_entropy", X[:, :2] > 0, partial(optim.LBFGS, max_iter=2)),
+        (lambda out, y, sample_weight=1: np.mean(sample_weight * abs(out[:, 0] - y)), Y, optim.Adam),
+    ],
+)
+def test_a_weight_is_a_repeated_row(loss, y, kind):
+    weighted = nn.MLP([3, 4, 2])
+    repeated, rows = copy.deepcopy(weighted), np.repeat(np.arange(len(X)), COUNTS)
+    ours = tb.fit(weighted, X, y, loss, kind, 4, None, validation=(X, y, COUNTS), sample_weight=7 * COUNTS)
+    theirs = tb.fit(repeated, X[rows], y[rows], loss, kind, 4, None, validation=(X[rows], y[rows]))
+    assert_allclose(flat(weighted), flat(repeated), atol=1e-9)
+    assert_allclose([ours.loss, ours.validation_loss], [theirs.loss, theirs.validation_loss], atol=1e-9)
+
+
+def test_weights_follow_their_rows_through_shuffling_and_the_split(tmp_path):
+    models, options = [net(), net()], {"epochs": 3, "batch_size": 4, "seed": 0, "validation": 0.3}
+    runs = [
+        tb.fit(model, X, y, sample_weight=COUNTS, checkpoint=tmp_path / name, **options)
+        for model, y, name in zip(models, [Y, np.where(COUNTS, Y, 99)], "ab")
+    ]
+    assert_equal(flat(models[0]), flat(models[1]))
+    assert runs[0].validation_loss == runs[1].validation_loss
+    with pytest.raises(ValueError, match="sample_weight was"):
+        tb.fit(net(), X, Y, checkpoint=tmp_path / "a", resume=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("weights", "words"),
+    [(COUNTS[1:], r"\(22,\)"), (COUNTS - 1, "-1 in row 0"), (0 * COUNTS, "zero"), (np.nan * Y, "missing")],
+)
+def test_bad_weights_are_named(weights, words):
+    with pytest.raises(ValueError, match=f"(?s)sample_weight.*{words}"):
+        tb.fit(net(), X, Y, sample_weight=weights)

@@ -39,9 +39,10 @@ class Checkpoint:
 
     def belongs_to(self, problem: Problem, **settings: Any) -> None:
         """Note what identifies the run, and refuse to resume from a different one."""
-        arrays = [problem.x.read(), problem.y.read(), *(problem.validation or ())]
-        data = [f"{array.dtype}{list(array.shape)}, checksum {zlib.crc32(array):08x}" for array in arrays]
-        self.settings = {"x": data[0], "y": data[1], "validation": data[2:], **settings}
+        mark = lambda array: f"{array.dtype}{list(array.shape)}, checksum {zlib.crc32(array):08x}"
+        marks = [mark(part.read()) for part in [problem.x, *problem.targets]]
+        self.settings = dict(zip(["x", "y", "sample_weight"], marks))
+        self.settings |= {"validation": list(map(mark, problem.validation or ())), **settings}
         if self.saved is not None:
             theirs = self.saved["settings"]
             changes = [

@@ -38,7 +38,8 @@ def check_paired(x: Any, y: Any, names: tuple[str, str]) -> None:
         if len(x) == len(y) and x.index.isin(y.index).all():
             raise ValueError(
                 f"{names[0]} and {names[1]} have the same index in different orders, and rows are paired by "
-                "position. Pass y.loc[x.index] to pair them by label, or y.to_numpy() if the order is right."
+                "position. Take .loc[x.index] of the second to pair them by label, or its .to_numpy() if the "
+                "order is right."
             )
 
 

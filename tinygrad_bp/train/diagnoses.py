@@ -49,7 +49,7 @@ def _examine(problem: Problem, state: State, initial: Weights, history: History)
     found = []
     if probe.share > 2:
         with substituted(list(state.tensors.values()), list(initial.values())):
-            start = problem.loss(problem.outputs(probe.x), probe.y)
+            start = problem.loss(problem.outputs(probe.x), *probe.targets)
         if min(probe.loss, history.loss[-1]) > 2 * start:
             found.append(_divergence(state, initial, f"the loss rose from {start:.3g} to {probe.loss:.3g}"))
     if has_trend:
@@ -66,20 +66,21 @@ class _Probe:
         sample: Any = slice(None)
         if problem.batch_size is not None and len(problem.x) > rows:  # a full batch stays whole and in order
             sample = np.random.default_rng(0).choice(len(problem.x), rows, replace=False)
-        self.function = problem.objective.function
-        self.x, self.y = problem.x.read()[sample], problem.y.read()[sample]
+        self.objective = problem.objective
+        self.x, *self.targets = (part.read()[sample] for part in [problem.x, *problem.targets])
+        y = self.targets[0]
         self.few = slice(None, None, -(-len(self.x) // SAMPLE))  # at most SAMPLE of these rows
         self.out = problem.outputs(self.x)
-        self.loss = problem.loss(self.out, self.y)
+        self.loss = problem.loss(self.out, *self.targets)
         constant = np.empty_like(self.out)
-        constant[...] = problem.objective.constant(self.out, self.y)
-        self.baseline = problem.loss(constant, self.y)
-        varies = (self.y != self.y[0]).any()  # a constant target sets no scale for the error
+        constant[...] = problem.objective.constant(self.out, y)
+        self.baseline = problem.loss(constant, *self.targets)
+        varies = (y != y[0]).any()  # a constant target sets no scale for the error
         self.share = self.loss / self.baseline if self.baseline > 0 and varies else np.nan
 
     def errors(self) -> np.ndarray:
         """dE/d(output), which for each named loss is in proportion to prediction minus target."""
-        slopes = grad(lambda out: self.function(out, as_tensor(self.y)).sum())(self.out)
+        slopes = grad(lambda out: self.objective(out, *map(as_tensor, self.targets)).sum())(self.out)
         return slopes if isinstance(slopes, np.ndarray) else slopes.numpy()
 
     def __str__(self) -> str:

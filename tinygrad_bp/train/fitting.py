@@ -40,6 +40,7 @@ def fit(
     callback: Callback | None = None,
     progress: bool | None = None,
     *,
+    sample_weight: Any = None,
     checkpoint: Path | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 1.0,
@@ -60,6 +61,8 @@ def fit(
     checkpoint  a file that keeps the latest epoch, written at most every `checkpoint_seconds` and at the end
     resume      go on from the checkpoint if it exists, to exactly the weights of an unbroken run
     compile     False runs every step eagerly, for debugging
+
+    `sample_weight` gives each row a weight in the mean loss; `validation` may then be `(x, y, weights)`.
 
     Ctrl-C stops at a whole step and returns the history. A run that turns non-finite stops with a warning and
     keeps its last finite weights. Bad data or arguments raise and leave the model as it was.
@@ -92,7 +95,7 @@ def fit(
     shuffler = rng if shuffle else None
 
     with seeded(int(rng.integers(2**63))), changed(lowest_level=VALUE_LEVEL):  # even under no_grad
-        problem = Problem(intake, objective, x, y, validation, batch_size, shuffler)
+        problem = Problem(intake, objective, x, y, sample_weight, validation, batch_size, shuffler)
         state = State(model, optimizer)
         steps = Steps(problem, optimizer, clip_norm, compile)
         if file is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..nn import functional as F
-from ..ops.record import Array, Shape
+from ..ops.record import Array, Shape, shape_of
 
 
 class Objective:
@@ -15,8 +15,25 @@ class Objective:
 
     name = "a function"
 
-    def __init__(self, function: Callable[[Array, Array], Array]) -> None:
+    def __init__(self, function: Callable[..., Array]) -> None:
         self.function = function
+
+    def __call__(self, out: Array, y: Array, weights: Array = None) -> Array:
+        """The loss of a batch, with or without a weight for each row."""
+        loss = self.function(out, y) if weights is None else self.weighted(out, y, weights)
+        if loss is None or shape_of(loss) not in ((), (1,)):
+            got = "None" if loss is None else f"shape {shape_of(loss)}"
+            raise ValueError(
+                f"The loss function must return one number, but returned {got}. End it with .mean()."
+            )
+        return loss
+
+    def weighted(self, out: Array, y: Array, weights: Array) -> Array:
+        try:
+            return self.function(out, y, sample_weight=weights)
+        except TypeError as error:
+            error.add_note("With sample_weight, fit calls loss(outputs, targets, sample_weight=weights).")
+            raise
 
     def targets(self, y: np.ndarray, name: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
         """`y` as the function takes it, where the model's outputs have this shape."""
@@ -27,7 +44,15 @@ class Objective:
         return y.mean(axis=0) if y.shape == out.shape else out.mean(axis=0)
 
 
-class SquaredError(Objective):
+class NamedObjective(Objective):
+    """One of our own losses, which can give each element's part."""
+
+    def weighted(self, out: Array, y: Array, weights: Array) -> Array:
+        parts = self.function(out, y, reduction="none")
+        return (parts.reshape(len(weights), -1) * weights[:, None]).mean()
+
+
+class SquaredError(NamedObjective):
     name = "mse"
 
     def targets(self, y: np.ndarray, name: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
@@ -52,7 +77,7 @@ class BinaryCrossEntropy(SquaredError):
         return _log(y.mean(axis=0)) - _log(1 - y.mean(axis=0))
 
 
-class CrossEntropy(Objective):
+class CrossEntropy(NamedObjective):
     name = "cross_entropy"
 
     def targets(self, y: np.ndarray, name: str, shape: Shape, dtype: np.dtype) -> np.ndarray:

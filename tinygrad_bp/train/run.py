@@ -112,9 +112,9 @@ class Run:
         by_epoch = np.concatenate(losses)[: finished * per_epoch].reshape(finished, per_epoch)
         new, watched = (by_epoch * self.steps.shares).sum(axis=1).tolist(), history.loss
         if self.problem.validation is not None:
-            x, y = self.problem.validation
+            x, *targets = self.problem.validation
             watched = history.validation_loss
-            watched.append(self.problem.loss(self.problem.outputs(x), y))
+            watched.append(self.problem.loss(self.problem.outputs(x), *targets))
         history.loss += new
         for epoch in range(history.epochs - finished, history.epochs):
             if watched[epoch] < (np.inf if history.best_epoch is None else watched[history.best_epoch]):

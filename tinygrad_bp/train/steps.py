@@ -10,7 +10,7 @@ from ..engine.tensor import Tensor
 from ..jit.compiled import compile
 from ..ops.record import Array, concrete
 from ..optim import LBFGS, Optimizer
-from .problem import Problem, one_number
+from .problem import Problem
 from .snapshots import trained_by
 
 # A short last batch needs a program of its own, which costs about as much as this many eager steps. The
@@ -92,12 +92,12 @@ class Steps:
 
 def _backward_pass(problem: Problem, optimizer: Optimizer, batched: bool) -> Callable[..., Array]:
     """A function that returns the loss on some rows (or all) and leaves its gradient in `.grad`."""
-    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
+    model, objective, examples = problem.model, problem.objective, [problem.x, *problem.targets]
     parameters = _parameters(problem, optimizer)
 
     def backward_pass(rows: Array = None) -> Array:
-        inputs, targets = (np.take(x, rows, 0), np.take(y, rows, 0)) if batched else (x, y)
-        loss = one_number(function(model(inputs), targets))
+        inputs, *targets = [np.take(part, rows, 0) for part in examples] if batched else examples
+        loss = objective(model(inputs), *targets)
         if not isinstance(loss, Tensor) or not loss.requires_grad:
             raise ValueError(
                 "The loss does not depend on any parameter that requires a gradient. Unfreeze some, and "
@@ -128,13 +128,16 @@ def _gradient_step(
 
 
 def _closure_step(problem: Problem, optimizer: Optimizer, native: bool) -> Callable[[Array], Array]:
-    model, x, y, function = problem.model, problem.x, problem.y, problem.objective.function
+    model, x, (y, *weights) = problem.model, problem.x, problem.targets
     if optimizer.wants_residuals:
         residuals = lambda: model(x) - y
+        if weights:
+            roots = np.sqrt(weights[0]).reshape(-1, *[1] * (y.ndim - 1))
+            residuals = lambda: (model(x) - y) * roots
         return lambda rows: optimizer.step(residuals) * 2 / y.size  # it returns half the sum of squares
     # Compiling helps only LBFGS: a step's first evaluation is eager, and Newton's methods need the graph.
     if not native or not isinstance(optimizer, LBFGS):
-        loss = lambda: one_number(function(model(x), y))
+        loss = lambda: problem.objective(model(x), y, *weights)
         return lambda rows: optimizer.step(loss)
     closure = compile(_backward_pass(problem, optimizer, batched=False), quiet=True)
 
