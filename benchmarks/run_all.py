@@ -1,4 +1,4 @@
-"""Runs every timing, one at a time, and writes the tables into docs/performance.md. It takes about 25 minutes.
+"""Runs every timing, one at a time, and writes the tables into docs/performance.md, in about 25 minutes.
 
 python benchmarks/run_all.py [--optdigits FOLDER] [--seed N]
 """
@@ -23,8 +23,9 @@ def hardware():
     machine = host()
     packages = "numpy llvmlite torch jax optax scipy scikit-learn micrograd".split()
     return (
-        f"{os.cpu_count()} cores of `{machine.cpu}` with {8 * machine.vector_bytes}-bit vectors, {platform.system()}, "
-        f"Python {platform.python_version()}, {', '.join(f'{name} {version(name)}' for name in packages)}."
+        f"{os.cpu_count()} cores of `{machine.cpu}` with {8 * machine.vector_bytes}-bit vectors, "
+        f"{platform.system()}, Python {platform.python_version()}, "
+        f"{', '.join(f'{name} {version(name)}' for name in packages)}."
     )
 
 

@@ -45,7 +45,7 @@ def run(fields, compiled):
 
 def import_seconds(module):
     """On top of NumPy, with the bytecode cached, as pip leaves it."""
-    code = f"import numpy, time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    code = f"import numpy, time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
     return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
 
 

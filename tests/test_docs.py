@@ -1,4 +1,4 @@
-"""Every code block and example in the manual runs, its links lead somewhere, and the API reference is current."""
+"""The manual's code blocks and examples run, its links lead somewhere, and its API reference is current."""
 
 import os
 import re

@@ -71,7 +71,8 @@ import sys
 
 class OnlyNumPy:
     def find_spec(self, name, path, target=None):
-        if name.partition(".")[0] not in {*sys.stdlib_module_names, "numpy", "tinygrad_bp"} and "sysconfig" not in name:
+        allowed = {*sys.stdlib_module_names, "numpy", "tinygrad_bp"}
+        if name.partition(".")[0] not in allowed and "sysconfig" not in name:
             raise ModuleNotFoundError(name)
 
 sys.meta_path.insert(0, OnlyNumPy())

@@ -3,6 +3,8 @@
 import _thread
 import gc
 import os
+import queue
+import random
 import threading
 import tracemalloc
 import warnings
@@ -35,8 +37,8 @@ def trainer(sizes, seed=0):
         optimizer.step()
         return loss
 
-    random = np.random.default_rng(seed)
-    batches = random.normal(size=(12, 48, sizes[0])), random.integers(0, 3, (12, 48))
+    draw = np.random.default_rng(seed)
+    batches = draw.normal(size=(12, 48, sizes[0])), draw.integers(0, 3, (12, 48))
     assert step.prepare(batches[0][0], batches[1][0])
     return model, optimizer, step, batches
 
@@ -177,3 +179,22 @@ def test_past_the_size_limit_it_stays_eager(monkeypatch):
     f = tb.compile(lambda x: sum(x * k for k in range(100)))
     with pytest.warns(RuntimeWarning, match="more than 50 array operations"):
         assert f(np.ones(2)).tolist() == [4950, 4950]
+
+
+@pytest.mark.parametrize("disturbed, compiles", [([1, 0, 1, 1, 0], True), ([1] * 30, False)])
+def test_another_threads_random_numbers_do_not_keep_a_function_eager(disturbed, compiles):
+    turns, requests, replies = iter(disturbed), queue.SimpleQueue(), queue.SimpleQueue()
+
+    def bystander():
+        while requests.get():
+            replies.put(random.random())
+
+    def f(x):
+        if next(turns):
+            requests.put(True)
+            replies.get()
+        return x + 1
+
+    threading.Thread(target=bystander, daemon=True).start()
+    assert tb.compile(f, quiet=True).prepare(np.ones(2)) == compiles
+    requests.put(False)

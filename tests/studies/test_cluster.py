@@ -76,6 +76,14 @@ def test_a_gradient_check_study(client):
     assert list(results.values("verdict")) == ["pass"] * 3 + ["fail"] * 3
 
 
+def test_every_trial_compiles_though_the_workers_other_threads_draw_random_numbers(client):
+    def trial(seed):
+        model = tb.nn.MLP([8, 8, 8, 1])
+        return tb.compile(lambda x: model(x).detach(), quiet=True).prepare(np.ones((2, 8)))
+
+    assert sweep(trial, seeds=150, executor=client.get_executor()).values("result").all()
+
+
 def test_a_trials_error_comes_back(client):
     with pytest.raises(TrialError, match="seed=1 failed. ZeroDivisionError"):
         sweep(lambda seed: 1 / (seed - 1), seeds=3, executor=client.get_executor())

@@ -25,6 +25,7 @@ MAX_RECORDINGS = 32  # in a row, before it stops trying; each `EARNED` compiled 
 EARNED = 10
 MAX_SIGNATURES = 64  # the oldest are dropped
 MAX_VARIANTS = 4  # programs per signature, for train and eval modes and the like
+MAX_DISTURBED = 12  # recordings in a row during which another thread may have drawn a random number
 
 
 class _Signature:
@@ -36,6 +37,13 @@ class _Signature:
         self.replays: list[Replay] = []
         self.pending: list[Recording] = []  # first recordings, which await their seconds
         self.eager: str | None = None
+        self.disturbed: list[Hashable] = []  # the latest recordings, if a shared generator moved in each
+
+    def may_be_innocent(self, recording: Recording) -> bool:
+        """Whether another thread may have moved the generator. A library that draws does so every time."""
+        self.disturbed.append(recording.key())
+        alike = self.disturbed[-1] == self.disturbed[0]
+        return threading.active_count() > 1 and alike and len(self.disturbed) < MAX_DISTURBED
 
 
 class _Cache(threading.local):
@@ -122,9 +130,9 @@ class Compiled:
         call = describe(args, kwargs)
         recorders: list[Recorder] = []
         try:
-            while (
-                not self._replays(call) and len(recorders) < 5 and _is_plain_mode() and self._may_record(call)
-            ):
+            while not self._replays(call) and _is_plain_mode() and self._may_record(call):
+                if len(recorders) == 2 * MAX_DISTURBED:
+                    break
                 recorders.append(Recorder())
                 self._record(call, recorders[-1])
         finally:
@@ -201,8 +209,11 @@ class Compiled:
         result = vars(recording).pop("result")
         reason = recording.failure
         if reason is None and before.random_states() != draws:
+            if not before.reach.names_randomness and signature.may_be_innocent(recording):
+                return result
             reason = "it draws from NumPy's or Python's generator; use tb.rand, tb.randn or tb.randint"
         if reason is None:
+            signature.disturbed.clear()
             reason = self._advance(signature, call, earlier, recording, before)
         if reason is not None:
             signature.eager = reason

@@ -58,6 +58,7 @@ class Reach:
                 for name in sorted(self._names & vars(module).keys()):
                     self._watch_entry(f"{label}.{name}", vars(module), name)
         self._seen.clear()
+        self.names_randomness = bool(self.generators) or "random" in self._names
 
     def _is_users(self, module_name: str | None) -> bool:
         """Whether a module's globals and classes are watched. Those of other packages are taken as fixed."""

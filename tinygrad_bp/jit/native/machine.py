@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -57,14 +58,15 @@ class MachineCode:
             _forward_stores(module, generator)
         self.engine = llvm.create_mcjit_compiler(module, generator)
         self.engine.finalize_object()
-        self.context = context
+        weakref.finalize(self, _close_in_order, self.engine, context).atexit = False
 
     def address(self, name: str) -> int:
         return self.engine.get_function_address(name)
 
-    def __del__(self) -> None:
-        if hasattr(self, "context"):
-            self.engine.close()  # before its context
+
+def _close_in_order(engine: Any, context: Any) -> None:
+    engine.close()
+    context.close()
 
 
 def _forward_stores(module: Any, generator: Any) -> None:
