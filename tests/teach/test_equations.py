@@ -240,3 +240,15 @@ def test_saving_goes_by_the_suffix_and_a_refusal_keeps_the_file(tmp_path):
         large.save(tmp_path / "e.html")
     assert (tmp_path / "e.html").read_text("utf-8") == e.html()
     assert large._repr_html_().startswith("<pre>")
+
+
+def test_convolutions_are_layers():
+    model = nn.Sequential(nn.Conv2d(1, 2, 2), nn.Tanh(), nn.MaxPool2d(2), nn.Conv2d(2, 1, 2))
+    e = explain(np.sum(model(RNG.normal(size=(1, 1, 5, 5))) ** 2))
+    assert {"delta1", "dW1", "db1", "delta2", "dW2", "db2"} <= set(e.backward) and "h" in e.forward
+    assert "!=" not in str(e) and str(e).count("==") == 1
+
+
+def test_normalising_shows_no_guard_against_overflow():
+    loss = np.sum(F.layer_norm(leaf(4, 2, name="a"), 2) * X)
+    assert "abs(" in str(explain(loss, simplify=False)) and "abs(" not in str(explain(loss))

@@ -129,7 +129,9 @@ def shared_once(lines: list[Line], least_cost: int = 3, longest: int = 12) -> li
         for part in parts(term):
             if part not in new:
                 new[part] = short = part.with_args([arg if is_number(arg) else new[arg] for arg in part.args])
-                if part is not term and short.cost >= (least_cost if uses[part] > 1 else longest):
+                is_long_mask = part.dtype.kind == "b" and short.depth > 2  # views make it long at no cost
+                shared = uses[part] > 1 and (short.cost >= least_cost or is_long_mask)
+                if part is not term and (shared or short.cost >= longest):
                     new[part] = Expression(part.shape, part.dtype)
                     result.append((new[part], short))
         result.append((variable, term if is_number(term) else new[term]))

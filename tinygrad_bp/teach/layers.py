@@ -6,7 +6,7 @@ from .graph import Graph, Vertex
 ACTIVATIONS = frozenset(
     {"sigmoid", "tanh", "relu", "maximum", "softplus", "elu", "leaky_relu", "hardtanh", "normal_cdf"}
 )
-_PRODUCTS = frozenset({"matmul", "linear", "contract"})
+_PRODUCTS = frozenset({"matmul", "linear", "contract", "convolution", "transposed_convolution"})
 
 
 def is_activation(vertex: Vertex) -> bool:

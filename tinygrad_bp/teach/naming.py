@@ -121,7 +121,8 @@ class Names:
             if vertex.role == "leaf":
                 if name := _from_module(vertex):
                     self._offer(vertex, name)
-                stem = "W" if len(vertex.shape) > 1 else "w"
+                is_bias = vertex.parameter and str(vertex.name).endswith("bias")
+                stem = "b" if is_bias else "W" if len(vertex.shape) > 1 else "w"
             elif vertex.role == "input":
                 feeds = vertex is data or any(map(is_product, vertex.users))
                 stem = "t" if position[vertex] > last_layer else "x" if feeds else "c"

@@ -11,7 +11,7 @@ from ..layers import ACTIVATIONS
 from ..symbols import Expression, Term, express, filled, is_number, look_inside, op_name, rebuilt
 from . import arithmetic, familiar, shapes
 from .arithmetic import mean_op, negated, total_op
-from .familiar import plain_keep, plain_softmax
+from .familiar import plain_choice, plain_keep, plain_scale, plain_softmax
 from .hazards import Hazards
 
 __all__ = ["Hazards", "Simplifier", "mean_op", "negated", "total_op"]
@@ -28,7 +28,7 @@ class Simplifier:
         self._done: dict[Term, Term] = {}
 
     def __call__(self, term: Term) -> Term:
-        return rebuilt(rebuilt(term, plain_softmax), self._rewrite)
+        return rebuilt(rebuilt(term, lambda e: plain_scale(plain_softmax(e))), self._rewrite)
 
     def _rewrite(self, e: Expression) -> Term:
         if e not in self._done:
@@ -48,6 +48,8 @@ class Simplifier:
                 return self(filled(express(e.op, args, e.settings, shape, e.dtype), e.shape, e.dtype))
         if name == "keep":
             new = plain_keep(e, self.hazards)
+        elif name == "bitwise_or":
+            new = plain_choice(e, self.hazards)
         elif name == "masked_product":  # the same as a product, unless it is 0 * inf
             new = (
                 None

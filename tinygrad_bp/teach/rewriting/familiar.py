@@ -1,10 +1,11 @@
 """The engine's careful forms, and the familiar ones that they equal."""
 
 from collections.abc import Callable
+from typing import Any
 
 from ...ops import elementwise as ew
 from ...ops.ufuncs import heaviside
-from ..symbols import Expression, Term, express, filled, is_number, op_name
+from ..symbols import Expression, Term, express, filled, is_number, op_name, rebuilt
 from .arithmetic import applied, equals, is_float
 from .hazards import Hazards
 
@@ -38,6 +39,28 @@ def plain_softmax(e: Expression) -> Term:
     return e
 
 
+def plain_scale(e: Expression) -> Term:
+    """s / sqrt(mean((x s)^2) + eps s^2) is the same for every s > 0, so the normalising rules' s may be 1.
+
+    They choose s = 1 / maximum(max |x|, 1) to keep the squares from overflowing.
+    """
+    match e.args if op_name(e) == "divide" else ():
+        case s, root if _chain(s, "divide", 1, "maximum", 0, "max", 0, "absolute", 0, "stop_gradient"):
+            square = _chain(root, "sqrt", 0, "add", 0, "divide", 0, "sum", 0, "multiply")
+            if square and all(op_name(side) == "multiply" and side.args[1] is s for side in square.args):
+                return rebuilt(e, lambda part: 1.0 if part is s else part)
+    return e
+
+
+def _chain(term: Term, *path: Any) -> Expression | None:
+    """The end of a path down a term, given as operations' names with the argument to follow between them."""
+    for name, position in zip(path[::2], path[1::2]):
+        if op_name(term) != name:
+            return None
+        term = term.args[position]
+    return term if op_name(term) == path[-1] else None
+
+
 def _summed_part(term: Term) -> tuple[Term, ...] | None:
     """(x, condition), if the term is sum(keep(x, condition))."""
     return term.args[0].args if op_name(term) == "sum" and op_name(term.args[0]) == "keep" else None
@@ -57,13 +80,20 @@ def plain_keep(e: Expression, hazards: Hazards) -> Term:
 def _picked(e: Expression, hazards: Hazards) -> Term | None:
     """The share of a maximum's or minimum's gradient, as a step that is 1/2 at a tie."""
     share, condition = e.args
-    if op_name(share) != "where" or op_name(share.args[0]) != "equal" or op_name(condition) != "bitwise_or":
+    if op_name(share) != "where" or op_name(share.args[0]) != "equal":
         return None
-    (x, other), g, chosen = share.args[0].args, share.args[2], condition.args[0]
+    (x, other), g, chosen = share.args[0].args, share.args[2], condition
     if op_name(chosen) != "equal" or chosen.args[0] is not x or hazards.within(e):
         return None
     order = {"maximum": (x, other), "minimum": (other, x)}.get(hazards.made_by(chosen.args[1]) or "")
     return order and applied(ew.multiply, g, applied(heaviside, applied(ew.subtract, *order), 0.5))
+
+
+def plain_choice(e: Expression, hazards: Hazards) -> Term | None:
+    """A maximum also picks every NaN, as in `(x == largest) | (x != x)`. Most formulas can make none."""
+    picked, other = e.args
+    is_nan = op_name(other) == "not_equal" and other.args[0] is other.args[1]
+    return picked if is_nan and op_name(picked) == "equal" and not hazards.within(other) else None
 
 
 def _cast(e: Expression) -> Term | None:
