@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -16,6 +17,8 @@ from tinygrad_bp.sklearn import Classifier, Regressor
 IRIS = load_iris()
 X, NAMES = StandardScaler().fit_transform(IRIS.data), IRIS.target_names[IRIS.target]
 QUICK = {"hidden_layer_sizes": (8,), "lr": 0.05, "epochs": 30, "batch_size": None, "compile": False}
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
 @parametrize_with_checks([Classifier(**QUICK), Regressor(**QUICK)])
@@ -99,3 +102,8 @@ def test_partial_fit_goes_on_as_fit_would_even_after_pickling():
         parts.partial_fit(X[:1], ["rose"])
     with pytest.raises(ValueError, match="first call"):
         Classifier().partial_fit(X, NAMES)
+
+
+def test_unscaled_targets_get_a_warning_that_names_them():
+    with pytest.warns(ConvergenceWarning, match="targets lie far"):
+        Regressor(epochs=10, compile=False, random_state=0).fit(X, 4000 + 500 * X[:, 0])

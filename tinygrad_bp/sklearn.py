@@ -1,6 +1,7 @@
 """scikit-learn estimators around `fit`, for pipelines, searches and cross-validation."""
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +19,7 @@ if not TYPE_CHECKING:
     require("sklearn", "sklearn")
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
@@ -134,6 +136,8 @@ class _Network(BaseEstimator):
         self.n_iter_ = len(self.loss_curve_)
         for name, value in learned.items():
             setattr(self, name, value)
+        if whole and history.diagnoses and history.stopped != "non-finite":  # of which fit has warned
+            warnings.warn(" ".join(map(str, history.diagnoses)), ConvergenceWarning, stacklevel=4)
         if history.interrupted:
             raise KeyboardInterrupt  # with the model kept; a search must not go on to its next candidate
         return self

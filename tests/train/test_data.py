@@ -169,3 +169,19 @@ def test_a_model_may_declare_its_input_dtype():
     model = Table()
     tb.fit(model, [0, 1], [3, 5], optimizer=tb.optim.SGD(model.parameters(), 1.0), epochs=1)
     assert tb.predict(model, [1, 0]).tolist() == [5, 3]
+
+
+def test_columns_that_have_moved_since_training_are_refused():
+    model = nn.Linear(3, 1)
+    tb.fit(model, FRAME, Y, epochs=1)
+    for moved in FRAME[["c", "b", "a"]], FRAME.iloc[0, ::-1], FRAME.set_axis(["b", "c", "d"], axis=1):
+        with pytest.raises(ValueError, match=r"was trained on \['a', 'b', 'c'\]"):
+            tb.predict(model, moved)
+    with pytest.raises(ValueError, match="was trained on"):
+        tb.fit(model, FRAME.iloc[:, ::-1], Y)
+    assert np.array_equal(tb.predict(model, FRAME.rename(columns=str.upper)), tb.predict(model, X))
+
+
+def test_outputs_that_would_be_squashed_twice_get_a_warning():
+    with pytest.warns(UserWarning, match="ends in Sigmoid"):
+        tb.fit(nn.Sequential(nn.MLP([3, 2, 1], output="sigmoid")), X, Y, "binary_cross_entropy", epochs=1)

@@ -43,6 +43,17 @@ def check_paired(x: Any, y: Any, names: tuple[str, str]) -> None:
             )
 
 
+def check_columns(data: Any, name: str, known: list[Any] | None) -> None:
+    """Refuse a frame, or one of its rows, that has a `known` column in another place."""
+    if known is not None and _is_pandas(data) and data.shape[-1] == len(known):
+        labels, places = list(data.axes[-1]), set(known)
+        if any(label != old and label in places for label, old in zip(labels, known)):
+            raise ValueError(
+                f"{name} has the columns {labels!r:.300}, but the model was trained on {known!r:.300}, and "
+                "takes them by position. Pass x[model.feature_names_in_], or x.to_numpy() to keep its order."
+            )
+
+
 def column_labels(data: Any) -> list[Any] | None:
     """The column names of a data frame."""
     return list(data.columns) if _is_pandas(data) and data.ndim == 2 else None

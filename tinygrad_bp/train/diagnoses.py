@@ -21,6 +21,7 @@ SAMPLE, LARGE_SAMPLE = 256, 16384  # rows
 FEWEST_EPOCHS = 8  # a shorter run shows no trend
 FLAT = 0.02  # the loss has stopped falling if the last quarter of the run gained less than this share
 SATURATED = 0.02  # a unit is saturated where its slope is below this share of its steepest
+LARGE_TARGET = 10  # a new net's outputs are about 1 in size
 NO_BETTER = 0.9  # than a constant output, as a share of its error
 
 
@@ -197,7 +198,9 @@ def _stall(state: State, initial: Weights, probe: _Probe, history: History) -> D
     layer, change = min(_changes(state, initial).items(), key=lambda item: item[1])
     recent = np.array(history.loss[-(history.epochs // 4) - 1 :])
     has_rate = history.stopped != "stalled"  # an optimiser that stalls has chosen its own steps
-    if has_rate and np.diff(recent).std() > 0.05 * abs(recent.mean()):
+    if probe.objective.name == "mse" and probe.share > 2 and np.abs(probe.targets[0]).mean() > LARGE_TARGET:
+        advice = "The targets lie far from the outputs: subtract their mean and divide by their deviation."
+    elif has_rate and np.diff(recent).std() > 0.05 * abs(recent.mean()):
         advice = "The loss jumps about: lower the learning rate, or use larger batches."
     elif has_rate and change < 0.1:
         advice = "Raise the learning rate, add momentum or train for longer; a deep net may need relu units."

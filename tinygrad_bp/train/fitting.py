@@ -13,6 +13,7 @@ from ..engine.random import randint
 from ..ops.mode import VALUE_LEVEL, changed
 from ..optim import Adam, Optimizer
 from .checkpoints import Checkpoint
+from .data import column_labels
 from .diagnoses import diagnose
 from .files import Path
 from .history import History
@@ -85,6 +86,7 @@ def fit(
     intake, objective = Intake(model), objective_for(loss)
     optimizer = _optimizer_for(model, objective, optimizer, clip_norm)
     batch_size = None if optimizer.needs_closure else batch_size
+    _check_logits(model, objective)
 
     file = None if checkpoint is None else Checkpoint(checkpoint, resume, checkpoint_seconds)
     if seed is None:
@@ -113,6 +115,8 @@ def fit(
         initial = state.snapshot().model
         with _training(model):
             history = Run(problem, state, steps, shuffler, patience, callback, file).train(epochs, progress)
+        if (columns := column_labels(x)) is not None:
+            vars(model)["feature_names_in_"] = columns
         clear_gradients(list(state.tensors.values()))
         if not history.interrupted:
             try:
@@ -148,6 +152,17 @@ def _optimizer_for(model: nn.Module, objective: Objective, given: Any, clip_norm
             f"{name} controls its own step length and needs true gradients. Leave out clip_norm."
         )
     return optimizer
+
+
+def _check_logits(model: Any, objective: Objective) -> None:
+    while type(model).forward is nn.Sequential.forward and len(model):
+        model = model[-1]
+    if objective.takes_logits and isinstance(model, nn.Sigmoid | nn.Softmax):
+        warnings.warn(
+            f"loss={objective.name!r} takes logits and squashes them itself, but the model ends in "
+            f"{type(model).__name__}, so its outputs are squashed twice. Leave that layer out.",
+            stacklevel=3,
+        )
 
 
 @contextmanager

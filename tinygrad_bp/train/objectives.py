@@ -14,6 +14,7 @@ class Objective:
     """A user's loss function, whose targets are passed on as they are: floats in the model's dtype."""
 
     name = "a function"
+    takes_logits = False
 
     def __init__(self, function: Callable[..., Array]) -> None:
         self.function = function
@@ -67,6 +68,7 @@ class SquaredError(NamedObjective):
 
 class BinaryCrossEntropy(SquaredError):
     name = "binary_cross_entropy"
+    takes_logits = True
 
     def targets(self, y: np.ndarray, name: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
         y = super().targets(y, name, shape, dtype)
@@ -79,6 +81,7 @@ class BinaryCrossEntropy(SquaredError):
 
 class CrossEntropy(NamedObjective):
     name = "cross_entropy"
+    takes_logits = True
 
     def targets(self, y: np.ndarray, name: str, shape: Shape, dtype: np.dtype) -> np.ndarray:
         if len(shape) < 2 or shape[1] < 2:

@@ -11,7 +11,7 @@ import numpy as np
 from .. import nn
 from ..engine.tensor import Tensor, as_tensor
 from ..ops.mode import no_grad
-from .data import numbers
+from .data import check_columns, numbers
 
 _MOST_ROWS, _MOST_ELEMENTS = 1024, 1 << 17  # in one block of inputs
 
@@ -38,6 +38,7 @@ class Intake:
 
     def rows(self, x: Any, name: str) -> np.ndarray:
         """`x` checked, with one row per example, and still in its own dtype."""
+        check_columns(x, name, getattr(self.model, "feature_names_in_", None))
         array = numbers(x, name, self.dtype)
         if array.ndim == 1 and self.width == 1:
             array = array[:, None]
