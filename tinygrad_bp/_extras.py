@@ -4,6 +4,11 @@ import importlib
 from typing import Any
 
 
+def how_to_install(extra: str) -> str:
+    """The project is not on PyPI, so an extra cannot be asked for by the project's name."""
+    return f'To get it, run this in your clone of tinygrad_bp: pip install ".[{extra}]"'
+
+
 def require(module: str, extra: str) -> Any:
     """Import `module`, or say which extra brings it."""
     try:
@@ -11,5 +16,5 @@ def require(module: str, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"This needs {module.partition('.')[0]}, which could not be imported ({error}). "
-            f'Install it by running, in your clone of tinygrad_bp: pip install ".[{extra}]"'
+            + how_to_install(extra)
         ) from error

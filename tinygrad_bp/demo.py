@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import nn, optim, reference
+from ._extras import how_to_install
 from .engine.random import manual_seed
 from .jit.compiled import compile
 from .nn import functional as F
@@ -100,7 +101,7 @@ def _compare_speeds(x: np.ndarray, t: np.ndarray) -> None:
     print("\n3. Speed of one training step (forward, backward and update) in float32")
     print(f"   eager     {eager:7.1f} us")
     if find_spec("llvmlite") is None:
-        print('   For machine code, run this in your clone of tinygrad_bp: pip install ".[jit]"')
+        print(f"   Machine code needs llvmlite. {how_to_install('jit')}")
         return
     compiled = compile(step)
     compiled.prepare(x, t)

@@ -61,9 +61,9 @@ test = blocks(photograph)
 psnr = lambda image: -10 * np.log10(np.mean((image - photograph) ** 2))
 
 print(f"Learning from {len(train):,} blocks. Peak signal-to-noise ratio on the unseen photograph:")
-images = {"original, 8 bits a pixel": photograph}
+images = {"original": photograph}
 for width in [8] if options.quick else [4, 8, 16]:
-    image = images[f"{width} units, {width / 8:g} bits a pixel"] = by_net(width)
+    image = images[f"{width} units, {64 // width}:1"] = by_net(width)
     print(
         f"64-{width}-64, {64 // width}:1  net {psnr(image):.2f} dB, principal components "
         f"{psnr(by_components(width)):.2f} dB"

@@ -8,6 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 
+from .._extras import how_to_install
 from .catalogue import STUDIES
 from .study import Outcome
 
@@ -23,7 +24,7 @@ def main(argv: list[str]) -> int:
     if options.plot and not folder.is_dir():
         parser.error(f"--output must be a folder that exists, but got {options.output!r}")
     if importlib.util.find_spec("llvmlite") is None:
-        print('Without llvmlite this can take minutes. To get it: pip install ".[jit]"', file=sys.stderr)
+        print(f"Without llvmlite this can take minutes. {how_to_install('jit')}", file=sys.stderr)
     names = list(STUDIES) if options.name == "all" else [options.name]
     spawn = multiprocessing.get_context("spawn")  # forking a process that has threads is unsafe
     status = 0

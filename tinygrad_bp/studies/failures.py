@@ -41,9 +41,10 @@ def _paralysis_finding(results: Results) -> str:
     stuck = results.values("stuck")[failed] > 0
     share = lambda **settings: f"{results.where(**settings).values('solved').mean():.0%}"
     return (
-        f"At rate 0.1 and scale 0.3, {share(rate=0.1, scale=0.3)} of runs are solved; at rate 0.5, "
-        f"{share(rate=0.5, scale=0.3)}; at scale 10, {share(rate=0.1, scale=10)}. Of the {failed.sum()} "
-        f"unsolved runs, {stuck.sum()} end with an output stuck at the wrong limit."
+        f"At rate 0.1 and scale 0.3, {share(rate=0.1, scale=0.3)} of runs are solved. Raising the rate to "
+        f"0.5 leaves {share(rate=0.5, scale=0.3)}, and raising the scale to 10 leaves "
+        f"{share(rate=0.1, scale=10)}. Of the {failed.sum()} unsolved runs, {stuck.sum()} end "
+        "with an output stuck at the wrong limit."
     )
 
 
@@ -57,7 +58,7 @@ def _draw_paralysis(results: Results, axes: Any) -> None:
         "unsolved, outputs stuck": ~solved & stuck,
         "unsolved, none stuck": ~solved & ~stuck,
     }
-    for (name, chosen), colour in zip(kinds.items(), ["C4", "C3", "C7"]):
+    for (name, chosen), colour in zip(kinds.items(), ["C9", "C3", "black"]):
         points = results.values("gradient")[chosen], results.values("error")[chosen]
         axes[1].loglog(*points, ".", color=colour, label=name, alpha=0.6)
     axes[1].set(xlabel="length of the final gradient", ylabel="final error")
@@ -107,8 +108,10 @@ def _local_minima_finding(results: Results) -> str:
 def _draw_local_minima(results: Results, axes: Any) -> None:
     results.plot("solved", "hidden", axes[0]).set(xlabel="hidden units", ylabel="share solved")
     errors = [row["error"] for row in results.rows if "error" in row]
-    axes[1].hist(errors, bins=np.linspace(-0.01, 1.01, 52))
-    axes[1].set(xlabel="error at which a run stays", ylabel="runs")
+    levels, counts = np.unique(np.round(errors, 2), return_counts=True)
+    axes[1].bar_label(axes[1].bar([f"{level:g}" for level in levels], counts, 0.5, color="0.5"))
+    axes[1].set(xlabel="error at which a trapped run stays", ylabel="runs")
+    axes[1].margins(0.3, 0.1)
 
 
 LOCAL_MINIMA = Study(
@@ -175,7 +178,13 @@ def _draw_forgetting(results: Results, axes: Any) -> None:
     ax = results.plot("error on A", ax=axes[0])
     ax.set_xscale("symlog", linthresh=1)
     ax.set(xlabel="sweeps since B was introduced", xlim=(0, None))
-    results.plot("A after", "shown", axes[1]).set(ylabel="pairs of A recalled at the end", xlim=(-0.5, 1.5))
+    places = np.arange(len(results.groups))
+    for offset, pairs, colour in [(-0.2, "A", "0.25"), (0.2, "B", "0.7")]:
+        medians = [results.where(**own).spread(f"{pairs} after").median for own, _ in results.groups]
+        axes[1].bar_label(axes[1].bar(places + offset, medians, 0.4, color=colour, label=f"pairs of {pairs}"))
+    axes[1].set_xticks(places, [f"{own['shown']}\n{own['updates']}" for own, _ in results.groups])
+    axes[1].set(ylabel="recalled at the end", ylim=(0, 1.25 * _PAIRS), yticks=range(0, _PAIRS + 1, 2))
+    axes[1].legend(fontsize="small", ncols=2, loc="upper center")
 
 
 FORGETTING = Study(

@@ -102,8 +102,8 @@ def _step_size_finding(results: Results) -> str:
         errors = {rate: results.where(rule=rule, rate=rate).spread("error").median for rate in rates}
         good = ", ".join(f"{rate:g}" for rate, error in errors.items() if error < 0.1) or "none"
         lowest = rounded(min(errors.values()))
-        parts.append(f"for the {rule} rule, {good} (at best {lowest})")
-    return f"Of the {len(rates)} starting rates, these bring the median error below 0.1: {'; '.join(parts)}."
+        parts.append(f"The {rule} rule gets it below 0.1 from these rates: {good}. Its lowest is {lowest}.")
+    return f"The median error was taken from {len(rates)} starting rates. {' '.join(parts)}"
 
 
 def _draw_step_size(results: Results, axes: Any) -> None:
@@ -172,6 +172,7 @@ def _second_order_finding(results: Results) -> str:
 def _draw_second_order(results: Results, axes: Any) -> None:
     ax = results.plot("curve", ax=axes[0])
     ax.axhline(_GOAL, color="0.3", linewidth=0.8)
+    ax.text(0.01, 1.15 * _GOAL, "goal", transform=ax.get_yaxis_transform(), color="0.3")
     ax.set_xscale("symlog", linthresh=1)
     ax.set(xlim=(0, None), ylabel="sum of squared residuals")
     ax.legend(ax.lines[:-1], results.choices("method"), fontsize="small")

@@ -63,7 +63,7 @@ class Outcome:
         return figure
 
     def __repr__(self) -> str:
-        paragraph = lambda text: textwrap.fill(" ".join(text.split()), 100)
+        paragraph = lambda text: textwrap.fill(" ".join(text.split()), 100, break_on_hyphens=False)
         return "\n\n".join(
             [
                 self.study.title,

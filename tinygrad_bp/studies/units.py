@@ -109,9 +109,8 @@ def _draw_gain(results: Results, axes: Any) -> None:
 GAIN = Study(
     "gain",
     "The sigmoid's gain and its derivative",
-    "The slope of y = tanh(gain z) is gain (1 - y^2), so a unit learns fastest near y = 0, hardly "
-    "at all near "
-    "its limits, and faster at a higher gain.",
+    "The slope of y = tanh(gain z) is gain (1 - y^2), so a unit learns fastest near y = 0, hardly at all "
+    "near its limits, and faster at a higher gain.",
     gain,
     {"setup": ["as it is", "compensated"], "gain": [0.25, 0.5, 1, 2, 4, 8]},
     20,
