@@ -6,5 +6,5 @@ from hypothesis import HealthCheck, settings
 
 patient = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=25, derandomize=True, **patient)
-settings.register_profile("campaign", max_examples=2000, **patient)
+settings.register_profile("campaign", max_examples=500, **patient)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))

@@ -29,6 +29,16 @@ def test_values_and_gradients(program):
     agree(tb.value_and_grad(f, argnums=tuple(range(len(inputs)))), inputs)
 
 
+@given(programs(length=5))
+def test_compiled_gradients_against_differences(program):
+    f, inputs = program
+    x, *others = [np.array(x, float) for x in inputs]
+    gradient = tb.compile(tb.grad(f))
+    assert gradient.prepare(x, *others)
+    report = tb.check.gradcheck(lambda x: f(x, *others).item(), x, grad=lambda x: gradient(x, *others))
+    assert report.verdict != "fail", report
+
+
 @given(programs(length=4))
 def test_second_derivatives(program):
     f, inputs = program
@@ -81,8 +91,23 @@ def test_products_large_enough_for_packing_and_threads(shape):
     agree(tb.value_and_grad(lambda x, w: np.mean(np.tanh(x @ w.T / depth) ** 2), (0, 1)), inputs)
 
 
-def test_a_long_float32_sum_is_as_accurate_as_numpys():
-    x = np.full(3_000_000, 0.1, np.float32)
-    total = tb.compile(lambda x: np.sum(x))
-    assert total.prepare(x)
-    assert total(x) == pytest.approx(3e6 * float(x[0]), rel=2e-7)
+LONG_SUMS = {
+    "sum": (lambda x: np.sum(x), [(3_000_000,)]),
+    "bias": (tb.grad(lambda b, x: np.mean(x + b)), [(2,), (10**6, 2)]),
+    "weights": (tb.grad(lambda w, x: np.mean(x @ w)), [(1, 2), (10**6 + 77, 1)]),
+    "filters": (
+        tb.grad(lambda w, x: np.mean(tb.nn.functional.conv2d(x, w))),
+        [(8, 1, 3, 3), (500, 1, 30, 30)],
+    ),
+    "table": (tb.grad(lambda w, x: np.mean(w[(x > 1).astype(int)] ** 2)), [(2, 2), (10**6,)]),
+}
+
+
+@pytest.mark.parametrize("name", LONG_SUMS)
+def test_rounding_does_not_build_up_in_a_long_float32_sum(name):
+    f, shapes = LONG_SUMS[name]
+    inputs = [np.full(shape, 0.1, np.float32) for shape in shapes]
+    compiled = tb.compile(f)
+    assert compiled.prepare(*inputs)
+    exact = f(*[x.astype(float) for x in inputs])
+    np.testing.assert_allclose(compiled(*inputs), exact, rtol=2e-7 if name == "sum" else 2e-5)

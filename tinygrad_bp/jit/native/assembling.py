@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...ops.indexing import along, concatenate_op, put_add, set_slice, slice_op, take_op, unslice
-from ...ops.shapes import overlap_add, windows
+from ...ops.shapes import SERIAL_LIMIT, overlap_add, windows
 from ..program import Step
 from .fusion import Group
+from .ir import FLOAT32, FLOAT64
 from .loops import Instruction, Store
 from .plan import Plan
 from .views import View, new_view, viewed
@@ -104,13 +105,14 @@ def _take(plan: Plan, step: Step) -> View:
 
 
 def _put_add(plan: Plan, step: Step) -> View:
-    out = _zeroed(plan, new_view(step.shape, step.dtype))
+    is_long = step.dtype == FLOAT32 and plan.steps[step.args[1]].size > SERIAL_LIMIT["f"]
+    out = _zeroed(plan, new_view(step.shape, FLOAT64 if is_long else step.dtype))
     plan.view(step.args[1])
     group, value = plan.fused(step.args[0], Group(plan.steps[step.args[0]].shape))
     table, index = _indirect(plan, group, out, step.args[1], step.settings["axis"])
     plan.enqueue(group, table)
     group.stores.append(Store(value, group.pointer(table), "add", index))
-    return out
+    return plan.copied(out, dtype=step.dtype) if is_long else out
 
 
 ASSEMBLERS = {

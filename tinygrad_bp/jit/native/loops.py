@@ -5,14 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...ops.shapes import SERIAL_LIMIT
 from .forms import FORMS, REDUCTIONS, fixed_power, neutral
 from .ir import FLOAT32, FLOAT64, INT64, Function, Pointer, Vector, padded
 from .nests import PART, advanced, copy, nest, sweep
 from .views import Axis
-
-_LONG_SUM = (
-    4096  # terms; longer float32 sums are kept in float64, to match the accuracy of NumPy's pairwise sum
-)
 
 
 class Instruction(NamedTuple):
@@ -140,11 +137,8 @@ class _Emitter:
             carried = [step for step in self.loop.instructions if step.name == "carried"]
             return [self.f.constant(step.detail, step.dtype, padded(count)) for step in carried]
         dtype, how = self.loop.dtypes[self.reduction.pointer], self.reduction.how
-        if (
-            how == "sum"
-            and dtype == FLOAT32
-            and math.prod(a.size for a in self.loop.axes if a.reduced) > _LONG_SUM
-        ):
+        terms = math.prod(axis.size for axis in self.loop.axes if axis.reduced)
+        if how == "sum" and dtype == FLOAT32 and terms > SERIAL_LIMIT["f"]:
             dtype = FLOAT64
         return [self.f.constant(neutral(how, dtype), dtype, padded(count))]
 

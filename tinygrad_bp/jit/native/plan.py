@@ -130,8 +130,9 @@ class Plan:
         self.enqueue(group, target)
         group.stores.append(Store(value, group.pointer(target), how))
 
-    def copied(self, view: View, order: Order | None = None) -> View:
-        group, target = Group(view.shape), new_view(view.shape, view.buffer.dtype, order)
+    def copied(self, view: View, order: Order | None = None, dtype: np.dtype | None = None) -> View:
+        group = Group(view.shape)
+        target = new_view(view.shape, view.buffer.dtype if dtype is None else dtype, order)
         group.stores.append(Store(group.load(view), group.pointer(target)))
         group.order = target.order()
         self.queue.append(group)

@@ -1,16 +1,19 @@
 """The kernel for matrix products and other contractions: a tile of sums held in registers."""
 
 import functools
+import math
 import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .ir import Function, Pointer, Vector, padded
+from ...ops.shapes import SERIAL_LIMIT
+from .ir import FLOAT32, Function, Pointer, Vector, padded
 from .nests import advanced, copy, nest, sweep
 from .views import Axis, ceil_div, dense_strides
 
 A, B, OUT, ADDEND, PANEL = range(5)  # the kernel's pointers
+_BLOCK = 1024  # terms of a long sum
 
 
 class Product(NamedTuple):
@@ -38,8 +41,12 @@ class Product(NamedTuple):
     shared: str = ""  # the loop that the parts divide: "outer", "columns", "inner" or "rows"
 
     @property
+    def depth(self) -> int:
+        return math.prod([axis.size for axis in self.summed])
+
+    @property
     def panel_size(self) -> int:
-        return functools.reduce(operator.mul, [axis.size for axis in self.summed], self.tile_columns)
+        return self.depth * self.tile_columns
 
     def emit(self, f: Function, pointers: list[Pointer]) -> None:
         parts = lambda loop: self.parts if self.shared == loop else 1
@@ -103,13 +110,30 @@ class Product(NamedTuple):
                 sums[own] = multiply_add(at, sums[own], first, min(terms, size - first))
             return sums
 
-        def line(at: list[Pointer], sums: list[Vector]) -> list[Vector]:
+        def line(at: list[Pointer], sums: list[Vector], size: int) -> list[Vector]:
             step = terms * self.chains
-            sums = sweep(f, last, at, lambda at, sums: run(at, sums, step), sums, step)
-            rest = last.size % step
-            return run(advanced(f, at, last, last.size - rest), sums, rest) if rest else sums
+            block = _BLOCK * step
+            if is_long and size > block:
+                whole = lambda at, sums: added(sums, line(at, zeros, block))
+                sums = sweep(f, last, at, whole, sums, block)
+                rest = size % block
+                return added(sums, line(advanced(f, at, last, size - rest), zeros, rest)) if rest else sums
+            sums = sweep(f, last._replace(size=size), at, lambda at, sums: run(at, sums, step), sums, step)
+            rest = size % step
+            return run(advanced(f, at, last, size - rest), sums, rest) if rest else sums
 
-        sums = nest(f, others, pointers[:OUT], line, [zero] * (len(places) * self.chains))
+        def over(axes: list[Axis], at: list[Pointer], sums: list[Vector]) -> list[Vector]:
+            if not axes:
+                return line(at, sums, last.size)
+            if is_long and math.prod([axis.size for axis in axes[1:]], start=last.size) > _BLOCK // 8:
+                return sweep(f, axes[0], at, lambda at, sums: added(sums, over(axes[1:], at, zeros)), sums)
+            return sweep(f, axes[0], at, lambda at, sums: over(axes[1:], at, sums), sums)
+
+        # Rounding builds up in a long float32 sum, so its blocks are summed apart and then added.
+        is_long = self.dtypes[OUT] == FLOAT32 and self.depth > SERIAL_LIMIT["f"] * terms * self.chains
+        added = lambda sums, more: list(map(operator.add, sums, more))
+        zeros = [zero] * (len(places) * self.chains)
+        sums = over(others, pointers[:OUT], zeros)
         for at, place in enumerate(places):
             total = functools.reduce(operator.add, sums[at :: len(places)])
             if self.dots:

@@ -109,7 +109,7 @@ def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]
     rows, columns, last, dots = kernel.rows, kernel.columns, kernel.summed[-1], kernel.dots
     size = kernel.dtypes[OUT].itemsize
     count = 1 if dots else min(kernel.lanes, columns.size)
-    depth = math.prod([axis.size for axis in kernel.summed])
+    depth = kernel.depth
     lines = depth // last.size
     steps = lines * ceil_div(last.size, kernel.lanes) if dots else depth
     outer = math.prod([axis.size for axis in kernel.outer])
