@@ -314,7 +314,57 @@ def _stale_view(w):
     return f
 
 
+def _scheduled(w):
+    steps = [0]
+
+    def f(x):
+        steps[0] += 1
+        return x * (1.0 if steps[0] < 5 else 0.1)
+
+    return f
+
+
+class _Warming(tb.nn.Module):
+    def __init__(self, w):
+        self.steps = 0
+
+    def forward(self, x):
+        self.steps += 1
+        return x * (self.steps > 5)
+
+
+def _remembering(w):
+    previous = XS[0]
+
+    def f(x):
+        nonlocal previous
+        change = x - previous
+        previous = x
+        return change
+
+    return f
+
+
+def _iterating(w):
+    rates = iter([1.0] * 4 + [0.1] * 9)
+    return lambda x: x * next(rates)
+
+
+def _factor_or_zero(a):
+    try:
+        return np.linalg.cholesky(a)
+    except np.linalg.LinAlgError:
+        return 0 * a
+
+
 CAUSES = {
+    "changes and reads steps": _scheduled,
+    "changes and reads self.steps": _Warming,
+    "changes and reads previous": _remembering,
+    "changes and reads rates": _iterating,
+    "after an error in cholesky": lambda w: (
+        lambda x: _factor_or_zero(np.eye(2) * (x[0, 0] - XS[0, 0, 0] - 1e-3))
+    ),
     "a branch": lambda w: lambda x: x if x.sum() > 0 else -x,
     "item": lambda w: lambda x: x * (x @ w).sum().item(),
     "printing": lambda w: lambda x: x * len(repr(x)),
@@ -343,6 +393,46 @@ def test_when_in_doubt_it_runs_eagerly_with_one_warning(cause):
     assert len(caught) == 1
     assert caught[0].filename == __file__
     assert cause in compiled.report()
+
+
+def test_counts_and_logs_that_are_only_added_to_do_not_stop_it():
+    calls, log, counts = 0, [], types.SimpleNamespace(up=0, down=[0])
+
+    def f(x):
+        nonlocal calls
+        calls += 1
+        counts.up = counts.up + 1
+        counts.down[0] -= 1
+        log.append(x)
+        return x * 2
+
+    assert tb.compile(f).prepare(XS[0])
+    assert calls == len(log) == counts.up == -counts.down[0] == 2
+
+
+def test_its_own_handler_gets_an_error_from_compiled_code():
+    f = tb.compile(_factor_or_zero)
+    assert f.prepare(np.eye(2))
+    same(f(-np.eye(2)), np.zeros((2, 2)))
+    same(f(4 * np.eye(2)), 2 * np.eye(2))
+
+
+def test_isinstance_gives_the_eager_answer():
+    def f(x, rate):
+        return x * (1 + isinstance(x, np.ndarray)) * (1 + 2 * isinstance(rate, float))
+
+    compiled = tb.compile(f)
+    for x in XS:
+        same(compiled(x, 0.5), 6 * x)
+    assert "compiled" in compiled.report()
+
+
+def test_a_change_to_what_a_primitives_rule_reads_is_seen():
+    gain = 2.0
+    scale = tb.primitive("scale", lambda x: gain * x, lambda g, out, x: gain * g, elementwise=True)
+    gradient = tb.compile(tb.grad(lambda x: np.sum(scale(x))))
+    for gain in [2.0] * 4 + [3.0] * 4:
+        same(gradient(XS[0]), np.full_like(XS[0], gain))
 
 
 def test_inside_a_transform_it_runs_eagerly():

@@ -183,16 +183,16 @@ def test_past_the_size_limit_it_stays_eager(monkeypatch):
 
 @pytest.mark.parametrize("disturbed, compiles", [([1, 0, 1, 1, 0], True), ([1] * 30, False)])
 def test_another_threads_random_numbers_do_not_keep_a_function_eager(disturbed, compiles):
-    turns, requests, replies = iter(disturbed), queue.SimpleQueue(), queue.SimpleQueue()
+    requests, replies = queue.SimpleQueue(), queue.SimpleQueue()
 
     def bystander():
+        turns = iter(disturbed)
         while requests.get():
-            replies.put(random.random())
+            replies.put(next(turns) and random.random())
 
     def f(x):
-        if next(turns):
-            requests.put(True)
-            replies.get()
+        requests.put(True)
+        replies.get()
         return x + 1
 
     threading.Thread(target=bystander, daemon=True).start()

@@ -82,8 +82,13 @@ class Compiled:
         signature = self._cache.signatures.get((call.key, mode.lowest_level > TENSOR_LEVEL))
         if signature is not None:
             for replay in signature.replays:
-                if replay.guard.holds() and (result := replay(call)) is not DECLINED:
-                    return result
+                try:
+                    if replay.guard.holds() and (result := replay(call)) is not DECLINED:
+                        return result
+                except Exception:
+                    if not replay.guard.reach.catches:
+                        raise
+                    return self.function(*args, **kwargs)  # nothing was changed, and it may handle the error
         if self._may_record(call):
             return self._record(call, Recorder())
         return self.function(*args, **kwargs)
@@ -232,6 +237,11 @@ class Compiled:
         first = next((other for other in earlier if other.found_empty == recording.found_empty), None)
         signature.pending = [other for other in signature.pending if other is not first]
         if first is not None and first.key() == recording.key():
+            if place := before.carried_over():
+                return (
+                    f"it changes and reads {place}, which compiled calls would leave as it is. Keep that in "
+                    "a tensor, or pass it as an argument"
+                )
             recording.confirm(first)
             self._retire(signature.replays[MAX_VARIANTS - 1 :])
             signature.replays = [Replay(recording, call), *signature.replays[: MAX_VARIANTS - 1]]

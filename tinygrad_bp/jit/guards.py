@@ -2,7 +2,7 @@
 
 import ctypes
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from gc import get_referents
 from itertools import chain
 from operator import attrgetter, call
@@ -12,10 +12,12 @@ import numpy as np
 
 from ..engine.storage import same_bits
 from ..engine.tensor import Tensor
+from ..engine.value import Value
 from .program import frozen
 from .reach import ATOMS, Reach
 
 _node = attrgetter("_node")
+_GRAPH = Tensor, Value
 _ITEMS = tuple.__basicsize__  # where a tuple's pointers start
 
 
@@ -60,12 +62,34 @@ class Guard:
         return list(map(_node, self.tensors)) == self.nodes
 
     def what_changed(self) -> str | None:
-        for (label, now), (_, before) in zip(self._contents_by_place(), self.contents):
-            if len(now) != len(before) or not all(map(_same, now, before)):
-                return label
+        for label, _ in self._changed_places():
+            return label
         if list(map(_node, self.tensors)) != self.nodes:
             return "a tensor's requires_grad or graph"
         return self._changed_array()
+
+    def carried_over(self) -> str | None:
+        """Python state that has changed and that the code consults, such as the step count of a schedule.
+
+        Replays would leave it standing still. A count or a log that is only added to does no harm, and
+        tensors are followed by the recorder.
+        """
+        reach = self.reach
+        objects = {label for label, _, _ in reach.attributes}
+        changes = [change for change in self._changed_places() if change[0] not in objects]
+        for label, now, before in reach.attributes:
+            changes += [(f"{label}.{key}", [now[key]]) for key in now if not _same(now[key], before.get(key))]
+        labels = [label for label, new in changes if not new or not all(isinstance(x, _GRAPH) for x in new)]
+        labels += filter(None, [self._changed_array(), *reach.iterators * ("next" in reach.consulted)])
+        return next((label for label in labels if label.rpartition(".")[2] in reach.consulted), None)
+
+    def _changed_places(self) -> Iterator[tuple[str, list[Any]]]:
+        """The label of each, with the entries that were replaced; none if its length has changed."""
+        for (label, now), (_, before) in zip(self._contents_by_place(), self.contents):
+            if len(now) != len(before):
+                yield label, []
+            elif new := [x for x, old in zip(now, before) if not _same(x, old)]:
+                yield label, new
 
     def _contents_by_place(self) -> list[tuple[str, list[Any]]]:
         return [

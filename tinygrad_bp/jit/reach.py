@@ -1,21 +1,22 @@
 """Finds the Python state that a function can reach: closures, named globals, attributes and containers."""
 
-import dis
 import functools
 import io
 import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from gc import get_referents
 from typing import Any
 
 import numpy as np
 
+from ..engine.primitive import Primitive
 from ..engine.storage import Storage
 from ..engine.tensor import Tensor
 from ..engine.value import Value
+from .names import names_in
 
 MAX_REACHABLE = 200_000
 ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
@@ -46,6 +47,10 @@ class Reach:
         self.tensors: list[Tensor] = []
         self.values: list[Value] = []
         self.generators: list[Any] = []
+        self.iterators: list[str] = []  # their labels; where they stand cannot be seen
+        self.attributes: list[tuple[str, dict[str, Any], dict[str, Any]]] = []  # of objects, with a copy
+        self.consulted: set[str] = set()  # the names whose values the user's code may act on
+        self.catches = False  # whether that code handles exceptions
         self._names: set[str] = set()  # every name in the user's code
         self._modules: list[tuple[str, Any]] = []  # the user's own, watched only where their code names them
         self._seen: dict[Any, Any] = {}
@@ -92,6 +97,8 @@ class Reach:
             self.containers.append((label, entries))
         else:
             self.dicts.append((label, entries.values()))
+        if owner is not entries:
+            self.attributes.append((label, entries, dict(entries)))
         self._follow(label, entries.values(), entries)
 
     def _visit(self, label: str, item: Any) -> None:
@@ -114,6 +121,8 @@ class Reach:
             self._follow(label, [getattr(item, "__func__", None), getattr(item, "fget", None)])
         elif isinstance(item, functools.partial):
             self._follow(label, [item.func, item.args, item.keywords])
+        elif isinstance(item, Primitive):
+            self._follow(item.name, [item.kernel, *item.rules])
         elif isinstance(item, types.ModuleType):
             if self._is_users(item.__name__):
                 self._modules.append((label, item))
@@ -133,9 +142,11 @@ class Reach:
             self._follow(name, get_referents(cell))
         self._follow(function.__name__, [function.__defaults__, function.__kwdefaults__])
         if is_users:
-            global_names, all_names = _names(function.__code__)
-            self._names |= all_names
-            for name in global_names:
+            names = names_in(function.__code__)
+            self._names |= names.mentioned
+            self.consulted |= names.consulted
+            self.catches |= names.catches
+            for name in names.globals:
                 if name in function.__globals__:
                     self._watch_entry(name, function.__globals__, name)
             if vars(function):
@@ -162,6 +173,8 @@ class Reach:
             self._watch_reader(label, lambda: tuple(np.asarray(item).flat))
 
     def _visit_object(self, label: str, item: Any) -> None:
+        if isinstance(item, Iterator):
+            self.iterators.append(label)
         if isinstance(item, (tuple, frozenset)):
             self._follow(label, item)
         elif isinstance(item, (list, set, deque)):
@@ -191,16 +204,3 @@ def _is_library(top: str) -> bool:
     path = getattr(sys.modules.get(top), "__file__", None) or ""
     installed = "site-packages" in path or "dist-packages" in path
     return top != "__main__" and (installed or top == _PACKAGE or top in sys.stdlib_module_names)
-
-
-@functools.lru_cache(maxsize=1024)
-def _names(code: types.CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals that some code reads, and every name in it, with those of the functions it defines."""
-    loads = ("LOAD_GLOBAL", "LOAD_NAME")
-    loaded = [step.argval for step in dis.get_instructions(code) if step.opname in loads]
-    named = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            loaded += _names(inner)[0]
-            named |= _names(inner)[1]
-    return tuple(dict.fromkeys(loaded)), frozenset(named)

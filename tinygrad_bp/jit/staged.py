@@ -1,6 +1,7 @@
 """The stand-in for an array while a function is recorded. It computes for real and notes what it did."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..ops.arraylike import ArrayLike
 from ..ops.indexing import setitem
 from ..ops.mode import STAGED_LEVEL
 from ..ops.record import NUMBERS, Array, Box, Op, Shape, dtype_of, shape_of
+
+_INSIDERS = __name__.partition(".")[0] + "."
 
 
 def _in_place(pure: Callable[..., Array], mutating: Callable[..., Any]) -> Any:
@@ -30,6 +33,12 @@ class StandIn(Box):
     __slots__ = ("recorder", "value")
     recorder: Any
     value: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The user's `isinstance(x, np.ndarray)` gets the eager answer; our own code sees the stand-in."""
+        asker = sys._getframe(1).f_globals.get("__name__", "")
+        return type(self if asker.startswith(_INSIDERS) else self.value)
 
     def concrete(self, purpose: str) -> Any:
         self.recorder.give_up(f"it needs a value in Python, for {purpose}")
@@ -82,7 +91,11 @@ class Staged(StandIn, ArrayLike):
             return self.snapshot()
         if op.fused:
             return op.kernel(*args, **settings)
-        value = op(*map(plain, args), **settings)
+        try:
+            value = op(*map(plain, args), **settings)
+        except (ArithmeticError, LookupError, ValueError):
+            recorder.give_up(f"it carries on after an error in {op.name}, which is a branch on a value")
+            raise
         result = recorder.note(op, args, settings, value)
         if type(result) is Staged and type(value) is np.ndarray:
             for arg in args:
