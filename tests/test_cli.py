@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -54,3 +55,13 @@ def test_help_and_unknown_commands(capsys):
     with pytest.raises(SystemExit) as caught:
         cli.main(["train"])
     assert caught.value.code == 2 and "invalid choice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("arguments", [["explain", "x * x", "x=1"], ["demo"]])
+def test_a_closed_pipe_ends_a_command_quietly(arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-u", "-m", "tinygrad_bp", *arguments]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert done.stderr == ""

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -32,7 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     try:
-        return importlib.import_module(f".{COMMANDS[command][0]}", __package__).main(arguments[1:])
+        status = importlib.import_module(f".{COMMANDS[command][0]}", __package__).main(arguments[1:])
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough; the flush at exit would fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except ImportError as error:  # a missing extra, whose message has the install command
         print(f"tinygrad-bp {command}: {error}", file=sys.stderr)
         return 1

@@ -67,13 +67,17 @@ def main(argv: list[str]) -> int:
     form.add_argument("--latex", action="store_true", help="print the equations as LaTeX")
     form.add_argument("--code", action="store_true", help="print a NumPy function for the gradients")
     parser.add_argument("formula", metavar="FORMULA", help="arithmetic, written as in Python")
-    parser.add_argument("variables", nargs="*", metavar="NAME=NUMBER", help="the value of each variable")
+    parser.add_argument(
+        "variables", nargs="*", default=[], metavar="NAME=NUMBER", help="the value of each variable"
+    )
     try:
         options = parser.parse_intermixed_args(_formula_protected(argv))
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
         _run(options)
+    except BrokenPipeError:
+        raise
     except (ValueError, OSError, ImportError) as error:
         print(f"tinygrad-bp explain: {printable(error)}", file=sys.stderr)
         return 2
