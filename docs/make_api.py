@@ -5,13 +5,21 @@ import inspect
 import itertools
 import re
 from collections import ChainMap
+from functools import cached_property
 from pathlib import Path
+from types import FunctionType
 
 import tinygrad_bp as tb
+from tinygrad_bp.jit.compiled import Compiled
 
 MODULES = (
     "nn nn.functional nn.init nn.utils nn.scalar optim reference check check.strategies teach studies sklearn"
 )
+RETURNED = {"compile": Compiled}  # whose members are listed under the function that makes them
+# What the engine's own classes call on one another.
+INTERNAL = """apply as_tensor backward_from become concrete differentiated finished for_numpy gradient guarded
+holds_array is_shared leave_graph lend own read snapshot view write""".split()
+MEMBER = property | cached_property | FunctionType
 INTRODUCTION = """# API reference
 
 Every public name, after `import tinygrad_bp as tb`. `help()` gives each one's full text, and
@@ -53,7 +61,7 @@ def signature(thing):
     parameters = [
         parameter.replace(annotation=parameter.empty, default=shown(parameter.default))
         for parameter in inspect.signature(thing).parameters.values()
-        if parameter.name != "self"
+        if parameter.name not in ("self", "cls")
     ]
     return re.sub(r"<[^<>]* at 0x\w+>", "...", str(inspect.Signature(parameters)))
 
@@ -64,20 +72,27 @@ def entry(name, thing, indent=""):
 
 
 def members(kind):
-    """The methods and properties that a class documents itself, or takes from a base that has no entry."""
+    """A class's methods and properties, with those from a base that has no entry of its own."""
     unlisted = itertools.takewhile(lambda base: base not in LISTED, kind.__mro__[1:])
     own = [base for base in (kind, *unlisted) if base.__module__.startswith("tinygrad_bp")]
-    for name, member in ChainMap(*map(vars, own)).items():
-        member = getattr(member, "__func__", member)
-        if not name.startswith("_") and isinstance(member, property | type(members)) and member.__doc__:
-            yield entry(f".{name}", member, "  ")
+    described, named = [], []
+    for name, member in sorted(ChainMap(*map(vars, own)).items()):
+        member = getattr(member, "__wrapped__", member)
+        if name.startswith("_") or name in INTERNAL or not isinstance(member, MEMBER):
+            continue
+        if member.__doc__ and not member.__doc__.startswith("See np."):
+            described.append(entry(f".{name}", member, "  "))
+        elif not any(hasattr(base, name) for base in kind.__mro__[1:] if base in LISTED):
+            named.append(f"`.{name}`")
+    return described + [f"  - Also {', '.join(named)}."] * bool(named)
 
 
 def section(title, module):
     lines = [f"\n## {title}\n"]
     for name, thing in public(module).items():
         if callable(thing):
-            lines += [entry(name, thing), *(members(thing) if isinstance(thing, type) else ())]
+            kind = thing if isinstance(thing, type) else RETURNED.get(name)
+            lines += [entry(name, thing), *(members(kind) if kind else ())]
     return "\n".join(lines) + "\n"
 
 
