@@ -264,3 +264,61 @@ def test_assert_gradients_accepts_only_a_pass():
 def test_misuse_is_explained(f, inputs, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gradcheck(f, *inputs, **options)
+
+
+@pytest.mark.parametrize(
+    "f, grad, x",
+    [
+        (lambda x: np.sum(np.logaddexp(0, x)), lambda x: (x > 0) - np.sign(x) / (1 + np.exp(abs(x))), [0, 1]),
+        (np.prod, lambda x: np.prod(x) / np.where(x == 0, 1, x), [0, 2, 3]),
+        (
+            lambda x: np.sum(np.where(x < 1, x * x, 2 * x - 1)),
+            lambda x: 2 * x * (x < 1) + 2 * (x > 1),
+            [1, 0.5],
+        ),
+    ],
+    ids=["softplus", "product", "huber"],
+)
+def test_a_false_kink_fails(f, grad, x):
+    assert gradcheck(f, np.array(x, float), grad=grad).verdict == "fail"
+
+
+@pytest.mark.parametrize("size", [3, 41])
+@pytest.mark.parametrize("at", [0.0, 1.0])
+def test_a_kink_that_no_single_element_shows_is_no_failure(size, at):
+    assert gradcheck(np.median, np.full(size, at)).verdict == "inconclusive"
+
+
+def test_a_solver_that_stops_early_is_no_failure():
+    def solve(p, tolerance):
+        y = 0.0
+        for _ in range(200):
+            y, before = p[1] * np.cos(p[0] * y), y
+            if abs(y - before) < tolerance:
+                break
+        return y
+
+    def check(tolerance, factor):
+        def grad(p):
+            y = solve(p, tolerance)
+            pull = p[1] * np.sin(p[0] * y)
+            return factor * np.array([-pull * y, np.cos(p[0] * y)]) / (1 + pull * p[0])
+
+        return gradcheck(lambda p: solve(p, tolerance), np.array([0.7, 0.8]), grad=grad)
+
+    assert check(1e-6, 1).reason == "inexact"
+    assert check(1e-13, 1).ok
+    assert check(1e-6, 1.002).verdict == check(1e-10, 1.0001).verdict == "fail"
+
+
+def test_a_quartic_is_not_taken_for_noise():
+    f = lambda x: np.sum(100 * (x[1:] - x[:-1] ** 2) ** 2)
+    x = np.random.default_rng(0).normal(size=2000)
+
+    def grad(x):
+        pull = 200 * (x[1:] - x[:-1] ** 2)
+        slopes = np.append(0, pull) - 2 * x * np.append(pull, 0)
+        return slopes * np.where(np.arange(2000) == 1234, 1.1, 1)
+
+    report = gradcheck(f, x, grad=grad)
+    assert (report.verdict, report.worst["index"]) == ("fail", (1234,))

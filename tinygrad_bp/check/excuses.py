@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +26,7 @@ class Suspect:
     chosen: int
 
     def __post_init__(self) -> None:
+        self.outputs = slice(self.output, self.output + 1)
         self.measured = self.windows.slope[self.chosen]
         self.distance = abs(self.measured - self.claim)
         self.miss = np.abs(self.windows.slope - self.claim) - self.slack
@@ -32,7 +35,55 @@ class Suspect:
         return self.subject.change(self.line.at(self.subject.x, step))[self.output]
 
     def claim_change(self, point: np.ndarray) -> np.ndarray:
-        return self.subject.claim(point, [self.line], slice(self.output, self.output + 1))[0] - self.claim
+        return self.subject.claim(point, [self.line], self.outputs)[0] - self.claim
+
+    def claim_at(self, step: float) -> float:
+        return self.claim + self.claim_change(self.line.at(self.subject.x, step))[0]
+
+    def claim_jumps(self) -> bool:
+        """Whether the claim gives way to the measured slope as soon as x moves at all, either way."""
+        steps = self.line.finest, -self.line.finest
+        return all(abs(self.claim_at(step) - self.measured) < self.distance / 10 for step in steps)
+
+    def is_wrong_only_here(self) -> bool:
+        """Whether the whole claimed gradient tends to one limit, from every side of x.
+
+        Then f is smooth, and the claim has a false kink, as softplus has at 0 if written with max and abs.
+        Otherwise f has a true kink that no single line shows, as the median has where three elements tie.
+        """
+        x, rng = self.subject.x, np.random.default_rng(0)
+        across = Line(np.arange(x.size), rng.uniform(1, 2, x.size), 1.0, 1.0, 0.0)
+        nudge = np.maximum(64 * EPS * np.abs(x), self.line.finest)
+        claims = [
+            self.subject.claim(x + nudge * rng.normal(size=x.size), [across], self.outputs) for _ in range(12)
+        ]
+        return bool(np.ptp(claims) < self.distance / 100)
+
+    def is_within_solver_error(self) -> bool:
+        """Whether a slight disagreement is made up for by a slight jump in f nearby.
+
+        A solver that stops at a tolerance errs by a sawtooth, which jumps where the number of iterations
+        changes. The claim is the slope of the exact solution, and each tooth has a slope of its own.
+        """
+        scale = abs(self.claim) * self.line.size
+        if self.distance > 1e-3 * abs(self.claim):
+            return False
+        rise, claim = functools.cache(self.rise), functools.cache(self.claim_at)
+
+        def unexplained(cell: tuple[float, float]) -> float:
+            a, b = cell  # Simpson's rule says how far the claim would have f rise
+            expected = (claim(a) + 4 * claim((a + b) / 2) + claim(b)) * (b - a) / 6
+            return float(np.nan_to_num(abs(rise(b) - rise(a) - expected), posinf=0))
+
+        for width in (0.02, 0.1, 0.5):
+            edges = np.linspace(-width, width, 17) * self.line.size
+            a, b = max(itertools.pairwise(edges), key=unexplained)
+            for _ in range(16):
+                a, b = max([(a, (a + b) / 2), ((a + b) / 2, b)], key=unexplained)
+            least = max(self.distance * abs(a) / 10, 20 * self.noise, 1e3 * self.distance * (b - a))
+            if least < unexplained((a, b)) < min(1e-3 * scale, 100 * self.distance * self.line.size):
+                return abs(claim(b) - claim(a)) * (b - a) < unexplained((a, b)) / 10  # and not a kink
+        return False
 
     def is_between_jumps(self) -> bool:
         """Whether what passed for noise is a quantiser, like round(x, 3), whose pieces fit the claim."""
@@ -94,9 +145,7 @@ class Suspect:
             inside, outside = (middle, outside) if self.rise(middle) == 0 else (inside, middle)
         height = abs(self.rise(outside))
         # Rounding makes a step only where the claimed slope climbs that far across the flat.
-        slope = np.fmax(
-            abs(self.claim), abs(self.claim + self.claim_change(self.line.at(self.subject.x, outside))[0])
-        )
+        slope = np.fmax(abs(self.claim), abs(self.claim_at(outside)))
         width = 2 * RATIO * min(step[(up == 0) | (down == 0)].max(), max(self.line.reach, step[first]))
         climb = abs(self.claim) * step[first] / RATIO
         return bool(climb < 4 * height and (height < 8 * slope * width or climb < 100 * EPS))

@@ -11,8 +11,8 @@ from . import differences
 from .differences import AGREEMENT, EPS, FIRST_STEP, Ladder, Line, Subject, Windows
 from .excuses import Suspect
 
-AGREES, WRONG, ROUNDING, KINK, EDGE = range(5)  # the last three are the ways of being unresolved
-REASONS = {ROUNDING: "rounding", KINK: "kink", EDGE: "domain edge"}
+AGREES, WRONG, ROUNDING, INEXACT, KINK, EDGE = range(6)  # the last four are the ways of being unresolved
+REASONS = {ROUNDING: "rounding", INEXACT: "inexact", KINK: "kink", EDGE: "domain edge"}
 
 RESOLUTION = 2e-4  # agreeing counts only with a relative bar this narrow, so that a 0.1% error cannot pass
 # float32 rarely reaches that for every slope. Once one slope has, this will do for the others.
@@ -133,7 +133,7 @@ class _Trial:
     def investigate(self) -> None:
         self.descend(np.flatnonzero(~self.settled.all(1)))
         self.decide()
-        if (self.status != AGREES).any():
+        if (self.status != AGREES).any() and not self.has_false_kink():
             self.look_closer()
 
     def descend(self, which: np.ndarray) -> None:
@@ -204,24 +204,41 @@ class _Trial:
             self.decide()
         self.hear_excuses()
 
+    def suspect(self, k: int, output: int) -> Suspect:
+        ladder, windows, chosen, i = self.ladders[k]
+        return Suspect(
+            self.subject,
+            self.lines[k],
+            output,
+            self.claim[k, output],
+            self.slack[k, output],
+            self.noise[k, output],
+            Ladder(*(part[:, i, output % part.shape[2]] for part in ladder)),
+            Windows(*(part[:, i, output % part.shape[2]] for part in windows)),
+            chosen[i, output],
+        )
+
+    def has_false_kink(self) -> bool:
+        """Whether the worst slope is wrong at x alone. Its jump would otherwise pass for its rounding."""
+        miss = np.where(self.status == WRONG, np.abs(self.measured - self.claim), 0)
+        k, output = map(int, np.unravel_index(miss.argmax(), miss.shape))
+        if not miss.any():
+            return False
+        suspect = self.suspect(k, output)
+        return suspect.claim_jumps() and suspect.is_wrong_only_here()
+
     def hear_excuses(self) -> list[int]:
         """Pardon wrong slopes until one has no excuse. Returns the lines that turned out noisier."""
-        subject, noisier = self.subject, []
+        noisier = []
         excess = (np.abs(self.measured - self.claim) / (self.bar + self.slack))[self.status == WRONG]
         for k, output in np.argwhere(self.status == WRONG)[np.argsort(-excess)].tolist():
-            ladder, windows, chosen, i = self.ladders[k]
-            suspect = Suspect(
-                subject,
-                self.lines[k],
-                output,
-                self.claim[k, output],
-                self.slack[k, output],
-                self.noise[k, output],
-                Ladder(*(part[:, i, output % part.shape[2]] for part in ladder)),
-                Windows(*(part[:, i, output % part.shape[2]] for part in windows)),
-                chosen[i, output],
-            )
+            suspect = self.suspect(k, output)
             if suspect.is_between_jumps():
+                self.status[k, output] = KINK
+                continue
+            if suspect.claim_jumps():
+                if suspect.is_wrong_only_here():
+                    return []
                 self.status[k, output] = KINK
                 continue
             if suspect.is_on_a_stair():
@@ -229,7 +246,10 @@ class _Trial:
                     self.noise[k, output] = height / 2
                     noisier.append(k)
             elif not (suspect.hides_in_flat() or suspect.is_too_fine() or suspect.has_rounded_claim()):
-                return []  # one proven error settles the verdict
+                if not suspect.is_within_solver_error():
+                    return []  # one proven error settles the verdict
+                self.status[k, output] = INEXACT
+                continue
             self.status[k, output] = ROUNDING
         return noisier
 
@@ -250,6 +270,9 @@ class _Trial:
         noise, moved = differences.sample(subject.change, subject.x, stride, self.lines[k].is_element)
         noise = np.fmax(noise, subject.least_noise)
         higher = doubtful & (noise > 2 * self.noise[k]) & (noise < np.inf)
+        if higher.any():  # at a wide step, f's own fourth power passes for noise, but it shrinks 3^4 times
+            closer, _ = differences.sample(subject.change, subject.x, stride / 3, self.lines[k].is_element)
+            higher &= np.abs(noise - 81 * closer) > 10 * closer
         lower = moved & (self.status[k] == ROUNDING) & (noise < self.noise[k] / 3)
         self.noise[k] = np.where(higher | lower, noise, self.noise[k])
         return bool(np.any(higher | lower))

@@ -6,12 +6,13 @@ import numpy as np
 
 from .compare import Comparison, NonFiniteGradient, Undecidable, require_finite, require_repeatable
 from .derivatives import Derivative, MalformedGradient
-from .judge import AGREES, EDGE, KINK, REASONS, ROUNDING, WRONG
+from .judge import AGREES, EDGE, INEXACT, KINK, REASONS, ROUNDING, WRONG
 from .mistakes import likely_mistake
 from .report import Report, describe
 
 _WAY_OUT = {
     ROUNDING: "Rounding hides a slope this small. Check at a point where f responds more, or in float64.",
+    INEXACT: "Small jumps in f explain this, as when a solver stops early. Tighten its tolerance.",
     KINK: "f has a kink or a jump here, or too near to step inside. Move the point a little.",
     EDGE: "f is undefined a small step away. Move the point into the domain.",
 }
