@@ -117,7 +117,7 @@ def test_dropout():
     y.sum().backward()
     assert set(np.unique(y.data)) == {0, 4} and y.data.mean() == pytest.approx(1, abs=0.12)
     np.testing.assert_array_equal(x.grad, y.data, strict=True)
-    assert nn.Dropout().eval()(x) is x and not nn.Dropout(1)(x).any()
+    assert np.array_equal(nn.Dropout().eval()(x), x) and not nn.Dropout(1)(x).any()
     assert set(np.unique(nn.Dropout2d()(x).data.sum(axis=(2, 3)))) == {0, 8}
     rnn, sequence = nn.GRU(2, 3, 2, dropout=0.5), ones(4, 5, 2)
     assert (rnn(sequence)[0] != rnn(sequence)[0]).any()

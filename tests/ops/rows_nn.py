@@ -90,6 +90,12 @@ ROWS = [
         settings={"normalized_shape": st.just(4), "eps": st.just(0.1)},
         reference=lambda x, eps, **_: (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + eps),
     ),
+    Row(
+        F.rms_norm,
+        fixed((2, 4)),
+        settings={"normalized_shape": st.just(4), "eps": st.just(0.1)},
+        reference=lambda x, eps, **_: x / np.sqrt(np.mean(x * x, 1, keepdims=True) + eps),
+    ),
     Row(sliding.convolution, fixed(IMAGES, FILTERS), SLIDE, reference=by_definition("nchw,UCij->nuyx")),
     Row(
         sliding.transposed_convolution,

@@ -53,7 +53,7 @@ ROWS = [
         np.reshape,
         BLOCK,
         {"shape": one_of(-1, (4, -1), (8, 1, 2)), "order": one_of("C", "F")},
-        lambda x, shape, order: np.reshape(x, shape, order),
+        lambda x, shape, order: np.reshape(x, shape, order=order),
     ),
     Row(np.ravel, ANY, {"order": one_of("C", "F")}),
     Row(np.transpose, ANY, lambda x: {"axes": st.none() | st.permutations(range(-x.ndim, 0))}),

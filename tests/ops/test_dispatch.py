@@ -1,10 +1,15 @@
 """How NumPy's calls reach our operations, and what is refused."""
 
+import inspect
+import math
+import operator
+
 import numpy as np
 import pytest
 import scipy.special
 
 import tinygrad_bp as tb
+from tinygrad_bp.ops import FUNCTIONS
 
 
 @pytest.fixture
@@ -57,6 +62,63 @@ def test_out_where_and_dtype(x):
         np.exp(x, out=tb.Tensor([[0, 0], [0, 0]]))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: np.sum(x, 0, None, None, True, 2.0, x > 1),
+        lambda x: np.var(x, 0, None, None, 1),
+        lambda x: x.std(1, None, None, 1, True),
+        lambda x: x.max(0, None, True),
+        lambda x: np.nanmean(x, 0, None, None, True),
+        lambda x: np.nansum(x, 0, None, np.zeros_like(x[0])),
+        lambda x: np.percentile(x, 30, 0, None, False, "higher", True),
+        lambda x: x.take([0, 9], 1, None, "clip"),
+        lambda x: np.sort(x, 0, None, None),
+        lambda x: np.vstack([x, x], casting="same_kind"),
+        lambda x: np.multiply(x, x, casting="unsafe", order="C"),
+        lambda x: np.logaddexp.reduce(x, initial=1.0, where=x > 1),
+        lambda x: np.hypot.reduce(x, 1, None, None, True, 3.0),
+        lambda x: np.subtract.reduce(x, initial=1.0),
+        lambda x: x.astype(float, "C", "safe").copy("F").conjugate(),
+        lambda x: x.compress([0, 1], 1),
+        lambda x: (x > 1).choose([x, -x]),
+        lambda x: np.concatenate([[x[1, 1], 5], x[0]]),
+        lambda x: np.vstack([x, [x[1, 1], 5]]),
+        lambda x: np.dot(x, [[x[0, 1], 1], x[1]]),
+        lambda x: np.where(x > 1, [x[0, 0], 7], x),
+    ],
+)
+def test_every_spelling_has_numpys_meaning(call):
+    x = np.array([[1.5, 2.0], [0.5, 4.0]])
+    value, slope = tb.jvp(call, (x,), (x**2,))
+    np.testing.assert_allclose(value, call(x), rtol=1e-14, strict=True)
+    np.testing.assert_allclose(slope, (call(x + 1e-6 * x**2) - call(x - 1e-6 * x**2)) / 2e-6, rtol=1e-7)
+
+
+def test_arguments_come_in_numpys_order():
+    def optional(function):
+        parameters = inspect.signature(function).parameters.values()
+        return [
+            (place, p.name)
+            for place, p in enumerate(parameters)
+            if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not p.empty
+        ]
+
+    compared = [key for key in FUNCTIONS if inspect.isfunction(inspect.unwrap(key)) and key is not np.astype]
+    assert len(compared) > 100
+    for key in compared:
+        if not isinstance(FUNCTIONS[key], operator.attrgetter):
+            names = list(inspect.signature(key).parameters)
+            assert all(names[place : place + 1] == [name] for place, name in optional(FUNCTIONS[key])), key
+
+
+def test_an_array_of_values():
+    a, b = tb.Value(0.5), tb.Value(2.0)
+    np.sum(b * np.arctan(np.array([a, b])) + np.log1p(np.array([a, a])) / b).backward()
+    assert a.grad == pytest.approx(2 / 1.25 + 1 / 1.5)
+    assert b.grad == pytest.approx(np.arctan(0.5) + np.arctan(2) + 2 / 5 - np.log(1.5) / 2)
+
+
 def test_ufunc_at_on_a_constant_leaves_the_graphs_that_used_it(x):
     constant = tb.Tensor([1.0, 1.0])
     total = np.sum(x * constant)
@@ -76,6 +138,8 @@ def test_ufunc_at_on_a_constant_leaves_the_graphs_that_used_it(x):
         np.real,
         lambda y: np.pad(y, 0, "edge"),
         lambda y: np.clip(y, None, None),
+        lambda y: tb.nn.functional.dropout(y, training=False),
+        lambda y: tb.nn.functional.pad(y, (0, 0)),
     ],
 )
 def test_a_result_is_never_its_argument(x, same):
@@ -95,6 +159,7 @@ def test_methods_are_numpys_functions(x):
     assert x.std(dim=1, keepdim=True).shape == (2, 1)
     assert x.clip(min=1).tolist() == [[1, 2], [1, 4]]
     assert (x.itemsize, x.nbytes, round(x[0, 1] / 3, 2)) == (8, 32, 0.67)
+    assert (x.item(1, 1), math.floor(-x[0, 1] / 3), math.ceil(x[0, 1] / 3)) == (4, -1, 1)
 
 
 @pytest.mark.parametrize(

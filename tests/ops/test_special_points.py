@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import tinygrad_bp as tb
 from tinygrad_bp.ops import elementwise as ew
+from tinygrad_bp.ops import roots
 
+F = tb.nn.functional
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 nan, inf = math.nan, math.inf
 
@@ -174,6 +176,7 @@ def test_ties_elsewhere():
     assert_derivatives(lambda x: np.clip(x, 1, 1), [0, 1, 2], np.zeros((3, 3)))
     assert_derivatives(lambda x: np.clip(x, x, x), 1, 1)
     assert_derivatives(np.unique, [2, 1, 2], [[0, 1, 0], [0.5, 0, 0.5]])
+    assert_derivatives(lambda x: np.max(x, initial=1), [1, 1, 1], [0.25] * 3)
     assert_derivatives(np.max, [inf, 1, inf], [0.5, 0, 0.5])
     assert_derivatives(tb.logsumexp, [inf, 1, inf], [0.5, 0, 0.5])
     assert_derivatives(lambda x: np.interp(x, [0, 1, 2], [0, 1, 4]), [0, 1, 2], np.diag([0.5, 2, 1.5]))
@@ -198,6 +201,58 @@ def test_a_kink_at_a_minimum_has_no_slope_and_no_curvature(f):
     assert_derivatives(f, [0.1] * 3, np.zeros(3), np.zeros((3, 3)))  # the mean of these rounds away from 0.1
 
 
+def squared_norm(x):
+    return np.linalg.norm(x) ** 2
+
+
+CENTRING = np.eye(3) - 1 / 3
+
+
+@pytest.mark.parametrize(
+    "f, hessian",
+    [
+        (lambda x: np.linalg.norm(x) ** 2, 2 * np.eye(3)),
+        (lambda x: np.square(np.linalg.norm(x[None], "fro")), 2 * np.eye(3)),
+        (lambda x: tb.vmap(squared_norm)(x[None])[0], 2 * np.eye(3)),
+        (lambda x: np.hypot.reduce(x) ** 2, 2 * np.eye(3)),
+        (lambda x: np.sum(abs(x) ** 2 + np.power(np.fabs(x), 2.0)), 4 * np.eye(3)),
+        (lambda x: np.sum(np.hypot(x, 0) ** 2), 2 * np.eye(3)),
+        (lambda x: np.std(x) ** 2, 2 / 3 * CENTRING),
+        (lambda x: np.nanstd(x, ddof=1) ** 2, CENTRING),
+    ],
+)
+def test_the_square_of_a_norm_is_smooth_at_zero(f, hessian):
+    assert_derivatives(f, np.zeros(3), np.zeros(3), hessian)
+    compiled = tb.compile(tb.hessian(f))
+    np.testing.assert_allclose([compiled(np.full(3, x)) for x in (2.0, 1.0, 0.0)][-1], hessian, atol=1e-15)
+
+
+def test_higher_even_powers_of_a_norm():
+    f = lambda x: abs(x) ** 4
+    for expected in (0, 0, 0, 24):
+        f = tb.grad(f)
+        assert f(0.0) == expected
+    assert tb.grad(lambda x: abs(x) ** 3 + abs(x) ** -2)(-1.0) == -1
+
+
+def test_the_square_of_a_norm_follows_assignments():
+    def root_changed(x):
+        size = abs(x)
+        size += 1
+        return size**2
+
+    def arguments_changed(x):
+        side, other = x * 1, np.array(4.0)
+        size = np.hypot(side, other)
+        side *= 5
+        other *= 5
+        return size**2
+
+    assert tb.value_and_grad(root_changed)(3.0) == (16, 8)
+    assert tb.value_and_grad(arguments_changed)(3.0) == (25, 6)
+    assert not roots.SQUARES
+
+
 def test_reductions_of_a_single_element():
     assert_derivatives(np.hypot.reduce, [-3], [-1])
     assert_derivatives(lambda x: np.sum(x, axis=0) * np.max(x, axis=-1), 3, 6, 2)
@@ -210,6 +265,7 @@ def test_smooth_functions_have_no_false_kink():
     assert_derivatives(lambda x: np.logaddexp2(x[0], x[1]), [3, 3], [0.5, 0.5], pair * math.log(2) / 4)
     assert_derivatives(np.var, [3, 3], [0, 0], pair / 2)
     assert_derivatives(np.nanvar, [3, 3], [0, 0], pair / 2)
+    assert_derivatives(np.hypot.reduce, [0, 0, 2], [0, 0, 1], np.diag([0.5, 0.5, 0]))
     assert_derivatives(np.sinc, 0, 0, -(math.pi**2) / 3)
     assert_derivatives(lambda x: np.corrcoef(x, [1, 2, 4])[0, 1], [1, 2, 4], np.zeros(3), atol=1e-15)
 
@@ -295,9 +351,46 @@ def test_extreme_scales_neither_overflow_nor_underflow():
     assert_derivatives(np.prod, [1e-200, 1e-200, 1e100], [1e-100, 1e-100, 0])
     assert_derivatives(lambda x: np.cumprod(x)[-1], [1e-200, 1e-200, 1e100], [1e-100, 1e-100, 0])
     assert_derivatives(np.std, 1e15 + np.array([0, 0.125, 0.125]), np.array([-2, 1, 1]) / 18**0.5)
-    assert_derivatives(np.std, [1e-200, 3e-200], [-0.5, 0.5])
-    assert_derivatives(np.std, [1e200, 3e200], [-0.5, 0.5])
+    for std, scale in itertools.product((np.std, np.nanstd), (1e-200, 1e200)):
+        curvature = np.outer([1, -2, 1], [1, -2, 1]) / 6**1.5 / scale
+        slope = np.array([-1, 0, 1]) / 6**0.5
+        assert_derivatives(std, np.array([0, 1, 2]) * scale, slope)
+        np.testing.assert_allclose(tb.hessian(std)(np.array([0, 1, 2]) * scale), curvature, rtol=1e-12)
+    assert_derivatives(lambda x: np.log(np.std(x)), [0, 2e-200], [-5e199, 5e199])
+    assert_derivatives(lambda x: np.cumprod(x)[-1] * 1e200, [1e70, 1e70], [1e270, 1e270])
+    assert_derivatives(lambda x: np.cumprod(x)[-1] * 1e-250, [1e-140, 1], [1e-250, 0])
+    assert_derivatives(lambda x: F.rms_norm(x, 2)[0], [1e200, 1e200], [5e-201, -5e-201])
     assert_derivatives(lambda v: np.hypot(v[0], v[1]), [-inf, 1], [-1, 0])
+
+
+@pytest.mark.parametrize("ufunc, base", [(np.logaddexp, math.e), (np.logaddexp2, 2.0)])
+def test_a_running_log_sum_ignores_a_common_offset(ufunc, base):
+    gaps = np.array([0, 2, 1, -inf, 3])
+    shares = np.tril(np.ones((5, 5)) * base**gaps)
+    assert_derivatives(ufunc.accumulate, 1e15 + gaps, shares / shares.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float16, np.float32])
+def test_a_narrow_constant_costs_a_power_no_digits(dtype):
+    assert_derivatives(lambda y: np.array(200, dtype) ** y, 1, 200 * math.log(200), 200 * math.log(200) ** 2)
+    y = np.array(1e-3).astype(dtype)
+    assert_derivatives(lambda x: x**y, 1e20, float(y) * 1e20 ** float(y) / 1e20)
+
+
+@pytest.mark.parametrize("dtype, rows", [(np.float32, 200_000), (np.float16, 4096)])
+@pytest.mark.parametrize(
+    "spread",
+    [
+        lambda b, rows: b + np.zeros((rows, 2), b.dtype),
+        lambda b, rows: b[:, None] + np.zeros((rows, 2), b.dtype).T,
+        lambda b, rows: np.tile(b, rows),
+        lambda b, rows: b[np.arange(2 * rows) % 2],
+    ],
+)
+def test_a_gradient_summed_over_many_rows_keeps_its_digits(spread, dtype, rows):
+    gradient = tb.grad(lambda b: np.mean(spread(b, rows)) * 0.3)(np.zeros(2, dtype))
+    assert gradient.dtype == dtype
+    np.testing.assert_allclose(gradient.astype(float), 0.15, rtol=4 * np.finfo(dtype).eps)
 
 
 def test_masked_entries_of_a_log_sum():

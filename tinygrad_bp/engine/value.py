@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.arraylike import NumberLike
+from ..ops.dispatch import FUNCTIONS
 from ..ops.elementwise import add, multiply, subtract
 from ..ops.mode import TENSOR_LEVEL, VALUE_LEVEL, current, unusual
 from ..ops.record import Array, Box, Op, concrete, dtype_of, shape_of
@@ -77,6 +78,8 @@ class Value(NumberLike):
         parents, inputs = [], []
         for arg in args:
             if op.kind != "elementwise" or settings or not (isinstance(arg, _SCALARS) or _is_stand_in(arg)):
+                if op.kind == "elementwise" and not settings and any(map(_holds_objects, args)):
+                    return _each_object(op, args)
                 return op(*[arg.as_tensor() if isinstance(arg, Value) else arg for arg in args], **settings)
             parent = arg if isinstance(arg, Value) else Constant(arg)
             parents.append(parent)
@@ -194,6 +197,12 @@ class Value(NumberLike):
         return f"Value(data={self.data}, grad={self.grad}{name})"
 
 
+# On an array of Values, NumPy looks for a method with the name of the function.
+for _ufunc in FUNCTIONS:
+    if isinstance(_ufunc, np.ufunc) and "O->O" in _ufunc.types and not hasattr(Value, _ufunc.__name__):
+        setattr(Value, _ufunc.__name__, lambda self, ufunc=_ufunc: ufunc(self))
+
+
 class Constant(Value):
     """A plain number that took part in an operation."""
 
@@ -217,6 +226,15 @@ def _tape() -> Any:
     """The compiler's tape of scalar operations, if it is recording."""
     recorder = current.mode.recorder
     return recorder.tape if recorder is not None and recorder.active else None
+
+
+def _holds_objects(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype == object
+
+
+def _each_object(op: Op, args: Sequence[Array]) -> np.ndarray:
+    """An operation on np.array([a, b]), whose elements are Values, one element at a time."""
+    return np.frompyfunc(op, len(args), 1)(*[np.array(arg, object) for arg in args])
 
 
 def _is_stand_in(x: Any) -> bool:

@@ -7,14 +7,14 @@ import numpy as np
 
 from ..engine.storage import real_array
 from ..ops.elementwise import cast
-from ..ops.record import NUMBERS, Array, Box, Shape
+from ..ops.record import NUMBERS, Array, Box, Shape, holds_box
 
 
 def operand(x: Any) -> Array:
     """A box or an ndarray. A list of tensors is stacked, so that it stays in the graph."""
     if type(x) is np.ndarray and x.dtype.kind == "f" or isinstance(x, Box):
         return x
-    if isinstance(x, (list, tuple)) and _holds_box(x):
+    if isinstance(x, (list, tuple)) and holds_box(x):
         return np.stack([operand(item) for item in x])
     return real_array(_frame_values(x) if hasattr(x, "columns") else x)
 
@@ -26,10 +26,6 @@ def _frame_values(frame: Any) -> np.ndarray:
         raise TypeError(f"Expected numbers, but the columns {text} hold other things. Encode or drop them.")
     values = frame.to_numpy()
     return frame.to_numpy(dtype=float, na_value=np.nan) if values.dtype == object else values
-
-
-def _holds_box(items: Any) -> bool:
-    return any(isinstance(x, Box) or (isinstance(x, (list, tuple)) and _holds_box(x)) for x in items)
 
 
 def floats(x: Any, like: Array = None) -> Array:

@@ -57,14 +57,14 @@ class NumberLike(Box):
     __floordiv__, __rfloordiv__ = _operator(np.floor_divide), _reflected(np.floor_divide)
     __mod__, __rmod__ = _operator(np.remainder), _reflected(np.remainder)
     __divmod__, __rdivmod__ = _operator(np.divmod), _reflected(np.divmod)
-    __pow__, __rpow__ = _operator(ew.power), _reflected(ew.power)
+    __pow__, __rpow__ = ew.raised, _reflected(ew.power)
     __lt__, __le__ = _operator(ew.less), _operator(ew.less_equal)
     __gt__, __ge__ = _operator(ew.greater), _operator(ew.greater_equal)
     __eq__, __ne__ = _equality(ew.equal), _equality(ew.not_equal)
-    __neg__, __pos__, __abs__ = _unary(ew.negative), _unary(np.positive), _unary(ew.absolute)
+    __neg__, __pos__, __abs__ = _unary(ew.negative), _unary(np.positive), ew.magnitude
 
-    abs, sqrt, exp, log = _unary(ew.absolute), _unary(ew.sqrt), _unary(ew.exp), _unary(ew.log)
-    sin, cos, pow = _unary(ew.sin), _unary(ew.cos), _operator(ew.power)
+    abs, sqrt, exp, log = ew.magnitude, _unary(ew.sqrt), _unary(ew.exp), _unary(ew.log)
+    sin, cos, pow = _unary(ew.sin), _unary(ew.cos), ew.raised
     tanh, sigmoid, relu = _unary(ew.tanh), _unary(ew.sigmoid), _unary(ew.relu)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
@@ -73,12 +73,12 @@ class NumberLike(Box):
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return call_function(function, args, kwargs)
 
-    def item(self) -> Any:
-        """The value as a Python number, outside the graph."""
+    def item(self, *index: Any) -> Any:
+        """The value, or the element at `index`, as a Python number outside the graph."""
         value = np.asarray(self.concrete(".item()"))
-        if value.size != 1:
+        if value.size != 1 and not index:
             raise ValueError(f".item() needs one element, but the shape is {value.shape}. Use .numpy().")
-        return value.item()
+        return value.item(*index)
 
     def leave_graph(self, purpose: str) -> Any:
         """The plain value, unless that would silently drop a derivative."""
@@ -99,6 +99,15 @@ class NumberLike(Box):
     def __int__(self) -> int:
         return int(self.item())
 
+    def __trunc__(self) -> int:
+        return int(self)
+
+    def __floor__(self) -> int:
+        return math.floor(self.item())
+
+    def __ceil__(self) -> int:
+        return math.ceil(self.item())
+
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.item(), digits)
 
@@ -115,7 +124,8 @@ class ArrayLike(NumberLike):
     __and__, __rand__ = _operator(ew.bitwise_and), _reflected(ew.bitwise_and)
     __or__, __ror__ = _operator(ew.bitwise_or), _reflected(ew.bitwise_or)
     __xor__, __rxor__ = _operator(ew.bitwise_xor), _reflected(ew.bitwise_xor)
-    __lshift__, __rshift__ = _operator(ew.left_shift), _operator(ew.right_shift)
+    __lshift__, __rlshift__ = _operator(ew.left_shift), _reflected(ew.left_shift)
+    __rshift__, __rrshift__ = _operator(ew.right_shift), _reflected(ew.right_shift)
     __invert__ = _unary(ew.invert)
     __getitem__ = _operator(indexing.getitem)
 
@@ -126,8 +136,10 @@ class ArrayLike(NumberLike):
         _method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take)
     )
     clip, round, dot, diagonal, trace = map(_method, (np.clip, np.round, np.dot, np.diagonal, np.trace))
-    argpartition, searchsorted, put = map(_method, (np.argpartition, np.searchsorted, np.put))
-    astype, conj = _method(np.astype), _unary(np.conjugate)
+    argpartition, searchsorted, put, choose = map(
+        _method, (np.argpartition, np.searchsorted, np.put, np.choose)
+    )
+    conj = conjugate = _unary(np.conjugate)
     real, imag = property(np.real), property(np.imag)
 
     @property
@@ -170,7 +182,17 @@ class ArrayLike(NumberLike):
             raise TypeError(f"flatten({order}) is PyTorch's. Use .reshape(len(x), -1) or nn.Flatten().")
         return shapes.reshape(self, -1, order)
 
-    def copy(self) -> Array:
+    def astype(
+        self, dtype: Any, order: str = "K", casting: Any = "unsafe", subok: bool = True, copy: bool = True
+    ) -> Array:
+        if casting != "unsafe" and not np.can_cast(self.dtype, dtype, casting):
+            raise TypeError(f"Cannot convert {self.dtype} to {np.dtype(dtype)} under casting={casting!r}.")
+        return ew.astype(self, dtype)
+
+    def compress(self, condition: Array, axis: int | None = None) -> Array:
+        return np.compress(condition, self, axis)
+
+    def copy(self, order: str = "C") -> Array:
         """A separate handle on the same values, still in the graph."""
         return ew.cast(self, dtype=self.dtype)
 

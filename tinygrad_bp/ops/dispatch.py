@@ -26,9 +26,11 @@ def call_ufunc(ufunc: Any, method: str, args: Any, kwargs: dict[str, Any]) -> An
     if method == "__call__" and ufunc in FUNCTIONS:
         if not kwargs:
             return FUNCTIONS[ufunc](*args)
-        if ufunc.nout == 1 and not ufunc.signature and kwargs.keys() <= {"out", "where", "dtype"}:
-            if "out" not in kwargs or isinstance(kwargs["out"][0], Box):
-                return _call_with_options(FUNCTIONS[ufunc], args, **kwargs)
+        if ufunc.nout == 1 and not ufunc.signature:
+            options = {name: kwargs[name] for name in kwargs.keys() - {"order", "subok", "casting"}}
+            if "signature" in options or "out" in options and not isinstance(options["out"][0], Box):
+                return _call_unboxed(ufunc, name_of(ufunc), args, kwargs)
+            return _call_with_options(FUNCTIONS[ufunc], args, **options)
     if method == "outer" and ufunc in FUNCTIONS:
         left, right = map(as_array, args)
         return ufunc(np.reshape(left, left.shape + (1,) * len(right.shape)), right, **kwargs)
@@ -76,7 +78,33 @@ def _call(key: Any, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         except TypeError:
             if _accepts(ours, args, kwargs):
                 raise
+        required, options = _by_name(function, args, kwargs)
+        if len(required) < len(args) or len(options) < len(kwargs):
+            return _call(key, function, required, options)
     return _call_unboxed(function, name_of(key), args, kwargs)
+
+
+def _by_name(function: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """The same call, with NumPy's optional arguments by keyword, less those that are at their defaults."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # before NumPy 2.4, functions written in C have none
+        return args, kwargs
+    signature.bind(*args, **kwargs)  # a method's arguments have not been checked yet
+    required, options = [], dict(kwargs)
+    for index, (name, parameter) in enumerate(signature.parameters.items()):
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            required += args[index:]
+            args = ()
+        elif index < len(args):
+            if parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+                required.append(args[index])
+            else:
+                options[name] = args[index]
+        value, default = options.get(name, parameter), parameter.default
+        if value is default or type(value) is str and value == default:
+            del options[name]
+    return required, options
 
 
 def name_of(key: Any) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 
 from .dispatch import FUNCTIONS, implements
 from .record import NUMBERS, Array, Box, Op, Rule, as_array, declare, dtype_of
+from .roots import SQUARES, smooth_square, with_square
 
 
 def elementwise(name: str, kernel: Callable[..., Array], *rules: Rule | None, **options: Any) -> Op:
@@ -49,25 +50,41 @@ divide = elementwise(
 )
 
 
+def _like(x: Array, out: Array) -> Array:
+    """An operand as it was promoted. On its own, the logarithm of an int8 would be taken in float16."""
+    return x if type(x) in NUMBERS or dtype_of(x) == dtype_of(out) else cast(x, dtype=dtype_of(out))
+
+
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     # y * x**(y - 1), except that x**0 is flat even at x = 0, where the formula gives 0 * inf.
     if type(y) not in NUMBERS:
         flat = (x == 0) & (y == 0) if is_differentiated(y) else y == 0  # a varying y needs 1 / x
-        return g * y * power(where(flat, 1, x), y - 1.0)
+        return g * y * power(where(flat, 1, x), _like(y, out) - 1.0)
     if y == 0:
         return keep(g, False)
     return g * 2 * x if y == 2 else g * y * power(x, y - 1)
 
 
 def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
-    return g * out * log(where(x == 0, 1, x))  # 0**y is flat in y
+    return g * out * log(where(x == 0, 1, _like(x, out)))  # 0**y is flat in y
 
 
 def _power(x: Array, y: Array) -> Array:
     return x * x if type(y) in NUMBERS and y == 2 and dtype_of(x).kind == "f" else np.power(x, y)
 
 
-power = implements(np.power)(elementwise("power", _power, _power_base, _power_exponent, scalar=operator.pow))
+power = elementwise("power", _power, _power_base, _power_exponent, scalar=operator.pow)
+
+
+@implements(np.power)
+def raised(x: Array, y: Array) -> Array:
+    """x**y. An even power of a norm is taken from the sum of squares: see roots.py."""
+    if id(x) in SQUARES and isinstance(y, (int, float)) and y > 0 == y % 2:
+        if (square := smooth_square(x)) is not None:
+            return square if type(y) in NUMBERS and y == 2 else power(square, y / 2)
+    return power(x, y)
+
+
 exp = elementwise("exp", np.exp, lambda g, out, x: g * out, scalar=math.exp)
 expm1 = elementwise("expm1", np.expm1, lambda g, out, x: g * exp(x), scalar=math.expm1)
 log = elementwise("log", np.log, lambda g, out, x: g / x, scalar=math.log)
@@ -158,6 +175,11 @@ sign, floor = step_function("sign", np.sign), step_function("floor", np.floor)
 absolute = elementwise("absolute", np.absolute, lambda g, out, x: keep(g * sign(x), x != 0), scalar=abs)
 
 
+@implements(np.absolute)
+def magnitude(x: Array) -> Array:
+    return with_square(absolute(x), lambda x: x * x, x)
+
+
 def share(g: Array, picked: Array, tied: Array) -> Array:
     """All of g where picked, half of it in a tie between two, and nothing elsewhere."""
     if type(tied) is not np.ndarray or tied.any():  # ties are rare, and halving takes most of the time
@@ -179,7 +201,7 @@ minimum = elementwise("minimum", np.minimum, *PICK_RULES, zeros="selects")
 def _where(condition: Array, *branches: Array) -> Array:
     if not branches:
         return np.nonzero(condition.concrete("np.where(condition), whose shape depends on the data"))
-    return where(condition, *branches)
+    return where(condition, *[as_array(x) if type(x) in (list, tuple) else x for x in branches])
 
 
 # Conversions

@@ -8,25 +8,38 @@ import numpy as np
 
 from . import nans, queries, reductions, scans
 from .axes import as_lines, declare_along, one_axis, part
-from .dispatch import FUNCTIONS, implements
-from .elementwise import astype, cast, keep
+from .dispatch import implements
+from .elementwise import astype, cast, exp, isfinite, keep, log, stop_gradient, where
 from .gathering import store
 from .indexing import checked_index, concatenate, getitem, put_add
 from .logsumexp import logsumexp
-from .record import Array, Op, as_array, concrete, dtype_of, shape_of
+from .record import OPERATIONS, Array, Op, as_array, concrete, dtype_of, shape_of
 from .scans import carry_back, delayed, prefixed, recurrence, up_to_last_live
 from .shapes import broadcast_to, reshape_op
+
+_LOG_SCALES = {"logaddexp": 1.0, "logaddexp2": math.log(2)}
 
 
 def _accumulate(x: np.ndarray, axis: int, ufunc: str) -> np.ndarray:
     return getattr(np, ufunc).accumulate(x, axis)
 
 
+def _rounded_away(out: Array, x: Array, axis: int, scale: float) -> Array:
+    """The exact running log-sum less `out`. With a large common offset it is as large as the gaps in x."""
+    out, x = stop_gradient(out), stop_gradient(x)
+    terms, factors = [exp(scale * where(y == out, 0, y - out)) for y in (x, delayed(out, axis, -math.inf))]
+    return log(recurrence(factors, terms, axis=axis)) / scale
+
+
 def _chain(g: Array, out: Array, x: Array, axis: int, ufunc: str) -> Array:
     """out[i] = f(out[i - 1], x[i]), so f's own two rules give the factors of a linear recurrence."""
     step = part(out, axis, 1, None), part(out, axis, None, -1), part(x, axis, 1, None)
+    if ufunc in _LOG_SCALES:  # these rules read only the difference of their inputs
+        error = part(_rounded_away(out, x, axis, _LOG_SCALES[ufunc]), axis, None, -1)
+        offset = keep(stop_gradient(step[1]), isfinite(error) & isfinite(step[1]))
+        step = step[0], step[1] - offset + keep(error, isfinite(error)), step[2] - offset
     ones = np.ones(shape_of(step[0]), dtype_of(out))
-    by_earlier, by_new = [rule(ones, *step) for rule in FUNCTIONS[getattr(np, ufunc)].rules]  # type: ignore[attr-defined]
+    by_earlier, by_new = [rule(ones, *step) for rule in OPERATIONS[ufunc].rules]
     return prefixed(by_new, axis, 1) * carry_back(g, prefixed(by_earlier, axis, 0), axis)
 
 
@@ -54,10 +67,10 @@ def _running(op: Op, ufunc: np.ufunc) -> Callable[..., Array]:
 
 
 def _last_of(running: Callable[..., Array], identity: float | None) -> Callable[..., Array]:
-    def last(array: Array, axis: Any, keepdims: bool = False) -> Array:
+    def last(array: Array, axis: Any, keepdims: bool = False, initial: float | None = identity) -> Array:
         lines, shape = as_lines(array, axis, keepdims)
-        if identity is not None:
-            lines = prefixed(lines, len(lines.shape) - 1, identity)
+        if initial is not None:
+            lines = prefixed(lines, len(lines.shape) - 1, initial)
         if not lines.shape[-1]:
             raise ValueError(
                 f"Cannot reduce the empty axis {axis} of shape {shape_of(array)} with this ufunc."
@@ -65,6 +78,18 @@ def _last_of(running: Callable[..., Array], identity: float | None) -> Callable[
         return reshape_op(running(lines, -1)[..., -1], shape=shape)
 
     return last
+
+
+def _with_options(ufunc: np.ufunc, total: Callable[..., Array]) -> Callable[..., Array]:
+    """Add `initial` and `where` to the reduction of a ufunc that has an identity."""
+
+    def reduce(
+        array: Array, axis: Any, keepdims: bool = False, initial: Array = None, where: Array = True
+    ) -> Array:
+        result = total(array if where is True else np.where(where, array, ufunc.identity), axis, keepdims)
+        return result if initial is None else ufunc(initial, result)
+
+    return reduce
 
 
 def _declare_folds(
@@ -88,7 +113,12 @@ def _declare_folds(
         fold = total or _last_of(running, None)  # unlike reduce, this does not start from the identity
         return concatenate([fold(piece, axis, keepdims=True) for piece in pieces], axis)
 
-    implements((ufunc, "reduce"))(typed(total or _last_of(running, ufunc.identity)))
+    reduce = total or _last_of(running, ufunc.identity)
+    if ufunc is np.hypot:  # a partial result of 0 would be a kink that the whole does not have
+        reduce = lambda array, axis, keepdims: np.linalg.vector_norm(array, axis=axis, keepdims=keepdims)
+    if ufunc in (np.logaddexp, np.logaddexp2, np.hypot):
+        reduce = _with_options(ufunc, reduce)
+    implements((ufunc, "reduce"))(typed(reduce))
     implements((ufunc, "accumulate"))(typed(running))
     implements((ufunc, "reduceat"))(reduceat)
 

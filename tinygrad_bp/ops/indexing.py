@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from .dispatch import implements
 from .elementwise import astype, elementwise, maximum, storable, where
 from .record import Array, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
-from .shapes import broadcast_to, hollow, reshape, reshape_op, transpose_op
+from .shapes import SERIAL_LIMIT, broadcast_to, hollow, reshape, reshape_op, transpose_op
 
 Key = tuple[Any, ...]  # integers, slices and None, with exactly one Ellipsis, so that the result is a view
 Use = tuple[Array, Sequence[Array], dict[str, Any]]  # g, inputs and settings of one use of an array
@@ -125,6 +125,9 @@ checked_index = elementwise("checked_index", _checked_index)
 
 
 def _put_add(values: np.ndarray, index: np.ndarray, axis: int, size: int) -> np.ndarray:
+    limit = SERIAL_LIMIT.get(values.dtype.char, math.inf)
+    if index.size > size + limit and np.bincount(index.ravel()).max() > limit:
+        return _put_add(values.astype(np.float64), index, axis, size).astype(values.dtype)
     before, after = values.shape[:axis], values.shape[axis + index.ndim :]
     outer, inner = math.prod(before), math.prod(after)
     total = np.zeros((outer, size, inner), values.dtype)

@@ -12,29 +12,29 @@ from .dispatch import implements
 from .elementwise import storable
 from .indexing import along, concatenate, slice_op, stack, take_op
 from .rearranging import atleast_1d, atleast_2d, atleast_3d, moveaxis
-from .record import Array, concrete, shape_of
+from .record import Array, as_array, concrete, shape_of
 from .shapes import broadcast_to, reshape
 
 
 @implements(np.hstack)
 def hstack(tup: Sequence[Array], *, dtype: Any = None) -> Array:
-    parts = [atleast_1d(a) for a in tup]
+    parts = [atleast_1d(as_array(a)) for a in tup]
     return concatenate(parts, 0 if len(parts[0].shape) == 1 else 1, dtype=dtype)
 
 
 @implements(np.vstack)
 def vstack(tup: Sequence[Array], *, dtype: Any = None) -> Array:
-    return concatenate([atleast_2d(a) for a in tup], 0, dtype=dtype)
+    return concatenate([atleast_2d(as_array(a)) for a in tup], 0, dtype=dtype)
 
 
 @implements(np.dstack)
 def dstack(tup: Sequence[Array]) -> Array:
-    return concatenate([atleast_3d(a) for a in tup], 2)
+    return concatenate([atleast_3d(as_array(a)) for a in tup], 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Sequence[Array]) -> Array:
-    return concatenate([a if len(shape_of(a)) > 1 else reshape(a, (-1, 1)) for a in tup], 1)
+    return concatenate([a if a.ndim > 1 else reshape(a, (-1, 1)) for a in map(as_array, tup)], 1)
 
 
 @implements(np.block)

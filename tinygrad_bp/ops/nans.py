@@ -1,5 +1,6 @@
 """Reductions that skip NaN. What is skipped gets no gradient, and spoils none."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +13,15 @@ from .record import Array, dtype_of
 
 
 def _replacing(function: Callable[..., Array], identity: int) -> Callable[..., Array]:
-    return lambda a, *args, **kwargs: function(where(isnan(a), identity, a), *args, **kwargs)
+    @functools.wraps(function)
+    def replacing(a: Array, *args: Any, **kwargs: Any) -> Array:
+        return function(where(isnan(a), identity, a), *args, **kwargs)
+
+    return replacing
 
 
 def _skipping(function: Callable[..., Array]) -> Callable[..., Array]:
+    @functools.wraps(function)
     def skipping(a: Array, *args: Any, where: Array = True, **kwargs: Any) -> Array:
         return function(a, *args, where=(a == a) & where, **kwargs)
 

@@ -148,19 +148,27 @@ def shape_of(x: Array) -> Shape:
     try:
         return x.shape
     except AttributeError:
-        return () if type(x) in NUMBERS else np.shape(x)
+        return () if type(x) in NUMBERS else as_array(x).shape
 
 
 def dtype_of(x: Array) -> np.dtype:
     try:
         return x.dtype
     except AttributeError:
-        return np.asarray(x).dtype
+        return as_array(x).dtype
 
 
 def as_array(x: Array) -> Array:
-    """A box as it is; anything else as an ndarray."""
-    return x if isinstance(x, Box) else np.asarray(x)
+    """A box as it is, a list that holds boxes stacked into one, and anything else as an ndarray."""
+    if isinstance(x, Box):
+        return x
+    if type(x) in (list, tuple) and holds_box(x):
+        return np.stack([as_array(item) for item in x])
+    return np.asarray(x)
+
+
+def holds_box(items: Sequence[Any]) -> bool:
+    return any(isinstance(x, Box) or (isinstance(x, (list, tuple)) and holds_box(x)) for x in items)
 
 
 def concrete(x: Array, purpose: str) -> Any:

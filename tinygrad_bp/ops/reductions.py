@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from .axes import as_lines
 from .dispatch import implements
-from .elementwise import astype, cast, keep, maximum, minimum, storable
+from .elementwise import astype, cast, keep, storable
+from .indexing import concatenate_op
 from .record import Array, Op, Shape, as_array, declare, dtype_of, shape_of
-from .shapes import axes_of, broadcast_to, sum_op, unreduce
+from .shapes import axes_of, broadcast_to, reshape_op, sum_op, unreduce
 
 
 def _share_among_ties(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -81,12 +83,13 @@ def _reduce_to_extreme(op: Op) -> Callable[..., Array]:
                 )
             return op(a, axis=axis, keepdims=bool(keepdims))
         initial = storable(initial, dtype_of(a))
-        if 0 in [shape_of(a)[index] for index in axis]:
-            return astype(sum(a, axis, keepdims=keepdims), dtype_of(a)) + initial
         if where is not True:  # what is left out must not tie with `initial`
             far = (-np.inf if op is max_op else np.inf) if dtype_of(a).kind == "f" else initial
             a = np.where(_chosen(a, where), a, far)
-        return (maximum if op is max_op else minimum)(op(a, axis=axis, keepdims=bool(keepdims)), initial)
+        lines, shape = as_lines(a, axis, keepdims)
+        last = len(lines.shape) - 1
+        lines = concatenate_op(lines, broadcast_to(initial, (*lines.shape[:-1], 1)), axis=last)
+        return reshape_op(op(lines, axis=(last,), keepdims=False), shape=shape)
 
     return extreme
 

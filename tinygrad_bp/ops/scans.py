@@ -1,5 +1,6 @@
 """Running sums and products. Their rules need no division, so zeros are right at any order."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,8 @@ def _divisible(products: Array) -> bool:
 
 def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
     if type(g) is np.ndarray and _divisible(out):
-        return _sum_from_the_end(g * out, axis) / x
+        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            return _sum_from_the_end(g * out, axis) / x
     return delayed(out, axis, 1) * carry_back(g, x, axis)
 
 

@@ -14,6 +14,9 @@ from .record import Array, Op, Shape, as_array, declare, shape_of
 
 _MOVES: dict[str, Any] = {"kind": "linear", "zeros": "routes"}
 _NOTHING = np.dtype([])
+# How many float32 or float16 terms may be added one by one. Longer sums are taken in float64: a million equal
+# float32 terms would come out 1% wrong, and float16 ones stop counting at 2048.
+SERIAL_LIMIT = {"f": 4096, "e": 16}
 
 
 def kept_shape(shape: Shape, axis: Shape) -> Shape:
@@ -36,6 +39,15 @@ def _broadcast(x: Array, shape: Shape) -> Array:
     return filled
 
 
+def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
+    if getattr(x, "size", 0) > 1024 and len(axis) < x.ndim and x.dtype.char in SERIAL_LIMIT:
+        # NumPy adds in pairs only along the axis that is contiguous in memory.
+        serial = math.prod([x.shape[index] for index in axis if x.strides[index] != x.itemsize])
+        if serial > SERIAL_LIMIT[x.dtype.char]:
+            return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
 reshape_op: Op = declare(
     "reshape",
     lambda x, shape: np.asarray(x).reshape(shape),
@@ -55,7 +67,7 @@ broadcast_op = declare(
 )
 sum_op = declare(
     "sum",
-    lambda x, axis, keepdims: np.add.reduce(x, axis, keepdims=keepdims),
+    _sum,
     lambda g, out, x, axis, keepdims: broadcast_op(unreduce(g, x, axis, keepdims), shape=shape_of(x)),
     **_MOVES,
 )

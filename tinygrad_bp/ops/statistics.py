@@ -13,6 +13,7 @@ from .elementwise import astype, keep, maximum, minimum, sqrt, stop_gradient, wh
 from .indexing import concatenate, slice_op
 from .record import Array, Shape, as_array, declare, dtype_of, shape_of
 from .reductions import count_where, max, mean, min, sum
+from .roots import with_square
 from .shapes import axes_of, broadcast_to, reshape, sum_op, transpose, unreduce
 
 
@@ -53,18 +54,14 @@ def _deviation_norm(x: Array, axis: Shape, keepdims: bool) -> Array:
     return scale * sqrt(sum_op(scaled * scaled, axis=axis, keepdims=keepdims))
 
 
+def _deviation_norm_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
+    g, out = unreduce(g, x, axis, keepdims), unreduce(out, x, axis, keepdims)
+    return keep(g, out != 0) * (centred(x, axis) / where(out == 0, 1, out))  # g / out could overflow
+
+
 deviation_norm = declare(
-    "deviation_norm",
-    _deviation_norm,
-    lambda g, out, x, axis, keepdims: unreduce(keep(g / out, out != 0), x, axis, keepdims) * centred(x, axis),
-    fused=True,
-    reach=reduced_lines,
+    "deviation_norm", _deviation_norm, _deviation_norm_rule, fused=True, reach=reduced_lines
 )
-
-
-def root(x: Array) -> Array:
-    """The square root of a sum of squares, which has a kink at 0, and so a gradient of 0 there."""
-    return keep(sqrt(where(x == 0, 1, x)), x != 0)
 
 
 def _spread(rooted: bool) -> Callable[..., Array]:
@@ -82,16 +79,21 @@ def _spread(rooted: bool) -> Callable[..., Array]:
         a = as_float(a) if dtype is None else astype(a, dtype)
         axis, ddof = axes_of(a, axis), ddof if correction is None else correction
         freedom = maximum(count_where(a, axis, keepdims, where) - float(ddof), 0)
+        root: Callable[..., Array]
+        squares: Callable[..., Array]
         if where is True and mean is None:
-            total = (deviation_norm if rooted else squared_deviations)(a, axis=axis, keepdims=bool(keepdims))
+            root, squares = deviation_norm, squared_deviations
         else:
             a = keep(a, where)
             if mean is None:  # as in `centred`, but the first element may be left out
                 a = a - max(stop_gradient(a), axis, keepdims=True, where=where, initial=-np.inf)
                 mean = np.mean(a, axis, keepdims=True, where=where)
-            total = sum(np.square(a - mean), axis, keepdims=keepdims, where=where)
-            total = root(total) if rooted else total
-        return total / (sqrt(freedom) if rooted else freedom)
+            a = keep(a - mean, where)
+            root, squares = np.linalg.vector_norm, lambda x, **how: sum(np.square(x), **how)
+        variance = lambda a: squares(a, axis=axis, keepdims=bool(keepdims)) / freedom
+        if not rooted:
+            return variance(a)
+        return with_square(root(a, axis=axis, keepdims=bool(keepdims)) / sqrt(freedom), variance, a)
 
     return spread
 

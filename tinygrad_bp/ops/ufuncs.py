@@ -11,6 +11,7 @@ from . import elementwise as ew
 from .dispatch import implements
 from .elementwise import elementwise, keep, sigmoid, sqrt, step_function, where
 from .record import NUMBERS, Array, Box, Op, Rule, as_array, dtype_of
+from .roots import SQUARES, with_square
 
 LN2, LN10 = math.log(2), math.log(10)
 
@@ -40,6 +41,7 @@ positive = compiled_as(
     np.positive, lambda x: x.snapshot(), lambda g, out, x: g, scalar=operator.pos, zeros="routes"
 )
 square = compiled_as(np.square, lambda x: x * x, lambda g, out, x: g * 2 * x, scalar=lambda x: x * x)
+implements(np.square)(lambda x: ew.raised(x, 2) if id(x) in SQUARES else square(x))
 reciprocal = elementwise(
     "reciprocal", np.reciprocal, lambda g, out, x: -g * out * out, scalar=lambda x: 1 / x
 )
@@ -55,7 +57,7 @@ ldexp: Op = elementwise(
 @implements(np.float_power)
 def float_power(x: Array, y: Array) -> Array:
     x, y = [v if type(v) is float or dtype_of(v) == np.float64 else ew.astype(v, np.float64) for v in (x, y)]
-    return ew.power(x, y)
+    return ew.raised(x, y)
 
 
 def _gap(x: Array, y: Array) -> Array:
@@ -144,7 +146,15 @@ hypot: Op = elementwise(
     lambda g, out, x, y: keep(g * direction(y, x), out != 0),
     scalar=math.hypot,
 )
-implements(np.hypot)(hypot)
+
+
+@implements(np.hypot)
+def _length(x: Array, y: Array) -> Array:
+    length = hypot(x, y)
+    dtype = dtype_of(length)
+    return with_square(length, lambda *sides: ew.add(*[square(ew.cast(v, dtype=dtype)) for v in sides]), x, y)
+
+
 arctan2 = elementwise(
     "arctan2",
     np.arctan2,
@@ -219,7 +229,7 @@ heaviside = elementwise(
     zeros="selects",
 )
 nextafter = elementwise("nextafter", np.nextafter, lambda g, out, x, y: g, None, zeros="routes")
-implements(np.fabs)(lambda x: ew.absolute(floating(x)))
+implements(np.fabs)(lambda x: ew.magnitude(floating(x)))
 implements(np.conjugate, np.real)(lambda val: positive(val))
 implements(np.angle)(lambda z, deg=False: arctan2(0.0, ew.stop_gradient(z)) * (180 / math.pi if deg else 1))
 implements(np.real_if_close)(lambda a, tol=100: positive(a))

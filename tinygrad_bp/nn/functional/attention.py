@@ -38,7 +38,8 @@ def attention_weights(
         scores = (
             where(mask, scores, -math.inf) if mask.dtype == bool else scores + in_dtype(mask, scores.dtype)
         )
-    return dropout(softmax(scores), dropout_p)
+    weights = softmax(scores)
+    return dropout(weights, dropout_p) if dropout_p else weights
 
 
 def scaled_dot_product_attention(

@@ -5,6 +5,7 @@ import numpy as np
 from ...engine.random import uniform
 from ...ops.elementwise import keep
 from ...ops.record import Array, Shape
+from ...ops.shapes import reshape_op
 from .._arguments import floats, fraction
 from .convolution import batched
 
@@ -12,7 +13,7 @@ from .convolution import batched
 def _dropped(x: Array, p: float, training: bool, shape: Shape) -> Array:
     p = fraction(p, "The dropout probability p")
     if not training or p == 0:
-        return x
+        return reshape_op(x, shape=x.shape)  # a new handle, as in training: `+=` on it leaves x alone
     kept = keep(x, uniform(shape, np.float32) >= p)
     return kept if p == 1 else kept * (1 / (1 - p))
 

@@ -45,6 +45,13 @@ def _whole_groups(live: Array, x: Array, axis: Shape, eps: float) -> Array:
 
 
 standardize = declare("standardize", _standardize, _standardize_gradient, fused=True, reach=_whole_groups)
+over_rms = declare(
+    "over_rms",
+    lambda x, axis, eps: x * _inverse_rms(x, axis, eps),
+    lambda g, out, x, axis, eps: (g - out * _mean(g * out, axis)) * _inverse_rms(x, axis, eps),
+    fused=True,
+    reach=_whole_groups,
+)
 
 
 def _fitting(values: Array, x: Array, shape: Shape, name: str, trailing: int = 0) -> Array:
@@ -90,7 +97,7 @@ def rms_norm(
     x = floats(input, weight)
     shape, axis = _last_axes(x, normalized_shape)
     eps = float(np.finfo(x.dtype).eps if eps is None else eps)
-    return _affine(x * _inverse_rms(x, axis, eps), weight, None, shape)
+    return _affine(over_rms(x, axis=axis, eps=eps), weight, None, shape)
 
 
 def _with_channels(input: Array, like: Array) -> Array:

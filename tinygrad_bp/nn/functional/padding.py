@@ -28,6 +28,6 @@ def pad(input: Array, pad: Sequence[int], mode: str = "constant", value: float =
         )
     ends = list(zip(pad[::2], pad[1::2]))[::-1]
     x = padded(x, [(max(a, 0), max(b, 0)) for a, b in ends], choice(mode, "mode", *MODES), value)
-    if min(pad, default=0) < 0:
+    if min(pad, default=0) < 0 or x is input:  # the result is never the argument itself
         x = x[..., *[slice(max(-before, 0), after if after < 0 else None) for before, after in ends]]
     return x

@@ -11,6 +11,7 @@ from ..dispatch import implements
 from ..elementwise import absolute, cast, elementwise, keep, sign, sqrt, stop_gradient, where
 from ..record import Array, Box, Op, Shape, declare
 from ..reductions import max_op, min_op
+from ..roots import with_square
 from ..shapes import axes_of, kept_shape, reshape_op, sum_op, transpose_op, unreduce
 from .singular import svdvals
 from .stacks import SMOOTH, floating, matrices, rough
@@ -94,7 +95,8 @@ def _vector_norm(x: Array, order: Any, axis: Shape, keepdims: bool) -> Array:
         return sum_op(absolute(x), axis=axis, keepdims=keepdims)
     if math.isinf(p):
         return (max_op if p > 0 else min_op)(absolute(x), axis=axis, keepdims=keepdims)
-    return p_norm(x, axis=axis, keepdims=keepdims, p=p)
+    norm = p_norm(x, axis=axis, keepdims=keepdims, p=p)
+    return with_square(norm, lambda x: sum_op(x * x, axis=axis, keepdims=keepdims), x) if p == 2 else norm
 
 
 def _matrix_norm(x: Array, order: Any, rows: int, columns: int, keepdims: bool) -> Array:
