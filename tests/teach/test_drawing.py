@@ -26,7 +26,7 @@ def test_values_and_gradients():
         ["multiply", "value 1.5", "grad 2"],
         ["w", "value 0.5", "grad 6"],
         ["x", "value 3", "grad 1"],
-        ["y = × 2", "value 3", "grad 1"],
+        ["y = … × 2", "value 3", "grad 1"],
     ]
 
 

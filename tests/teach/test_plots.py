@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tinygrad_bp as tb
@@ -54,6 +55,13 @@ def test_the_boundary_of_a_module_leaves_it_as_it_was(ax):
     np.testing.assert_equal(model.state_dict(), before)
     with pytest.raises(ValueError, match=r"\(N, 2\)"):
         teach.plot_decision_boundary(model, np.ones((4, 3)), [0, 1, 1, 0], ax=ax)
+
+
+def test_a_frame_names_the_axes(ax):
+    teach.plot_decision_boundary(
+        nn.Linear(2, 2), pd.DataFrame(XOR, columns=["a", "$b$"]), [0, 1, 1, 0], ax=ax
+    )
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", r"\$b\$")
 
 
 def test_gradient_sizes_are_those_of_the_hand_derived_deltas(ax):

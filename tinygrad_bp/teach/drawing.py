@@ -163,11 +163,11 @@ def _kept_gradients(graph: Graph) -> dict[Vertex, Any]:
 
 
 def _operation(vertex: Vertex) -> str:
-    """The operation's name, or its sign beside any number that it takes: `× 2`."""
+    """The operation's name, or its sign beside any number that it takes: `… × 2`."""
     sign = {"multiply": "×", "power": "^"}.get(vertex.op.name) or OPERATORS.get(vertex.op.name, ("",))[0]
-    numbers = ["" if isinstance(arg, Vertex) else number_text(arg) for arg in vertex.args]
-    if sign and any(numbers):
-        return f" {sign} ".join(numbers).strip()
+    numbers = ["…" if isinstance(arg, Vertex) else number_text(arg) for arg in vertex.args]
+    if sign and set(numbers) != {"…"}:
+        return f" {sign} ".join(numbers)
     return function_name(vertex.op) if vertex.op.name in OPERATIONS else vertex.op.name
 
 

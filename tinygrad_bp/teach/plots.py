@@ -12,6 +12,7 @@ from ..nn import Module
 from ..ops.mode import no_grad
 from ..ops.record import concrete
 from ..train import predict
+from ..train.data import column_labels
 from .graph import FREED, Graph, Vertex
 from .layers import net_inputs, unit_after
 from .naming import printable
@@ -74,6 +75,7 @@ def plot_decision_boundary(
     by default that is midway between the two labels, or 0 if the outputs at `x` range as logits do, more than
     half the labels' distance beyond them. The legend says which.
     """
+    columns = column_labels(x)
     x, y = _array(x), np.asarray(concrete(y, "plotting"))
     if x.ndim != 2 or x.shape[1] != 2 or not len(x) or y.shape[:1] != x.shape[:1] or not np.isfinite(x).all():
         raise ValueError(
@@ -108,7 +110,8 @@ def plot_decision_boundary(
         ax.scatter(*x[labels == label].T, s=90 if len(x) < 20 else 30, label=_label(name), zorder=3, **look)
     title = "class" if threshold is None else f"class\n(cut at {threshold:g})"
     ax.legend(title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)  # not among the points
-    ax.set(xlabel="$x_1$", ylabel="$x_2$")
+    first, second = map(_label, columns) if columns else ("$x_1$", "$x_2$")
+    ax.set(xlabel=first, ylabel=second)
     return ax
 
 
