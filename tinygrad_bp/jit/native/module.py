@@ -34,6 +34,14 @@ def is_tiny(launches: Sequence[Launch]) -> bool:
     )
 
 
+def _has_integers(kernel: Any) -> bool:
+    """Such a kernel is never a draft. It may need a blend of 16-bit lanes, on which LLVM 22 aborts in a
+    function marked optnone (llvm/llvm-project pull request 178883 has the cause)."""
+    steps = getattr(kernel, "instructions", ())
+    computed = [step.dtype for step in steps if step.args and step.dtype.kind != "b"]
+    return any(dtype.kind != "f" for dtype in (*kernel.dtypes, *computed))
+
+
 def _definition(head: str, lines: Sequence[str], draft: bool) -> str:
     return "\n".join([f"define {head} {_ATTRIBUTES} {'optnone' * draft} {{", *lines, "}"])
 
@@ -73,18 +81,13 @@ class ModuleWriter:
         uses = Counter(launch.kernel for launch in native)
         self.names: dict[Any, str] = {}  # of the kernels that are functions; the rest are written in line
         for launch in native:
-            kernel, heavy = launch.kernel, launch.cycles > _HEAVY_CYCLES
-            if (
-                kernel not in self.names
-                and not tiny
-                and (uses[kernel] > 1 or heavy or kernel.parts > 1 or not draft)
-            ):
+            kernel = launch.kernel
+            in_full = not draft or launch.cycles > _HEAVY_CYCLES or _has_integers(kernel)
+            if kernel not in self.names and not tiny and (uses[kernel] > 1 or kernel.parts > 1 or in_full):
                 self.names[kernel] = f"kernel{len(self.names)}"
                 body = _body(kernel, machine)
                 f.declarations |= body.declarations
-                self.definitions.append(
-                    _kernel_definition(self.names[kernel], kernel, body, draft and not heavy)
-                )
+                self.definitions.append(_kernel_definition(self.names[kernel], kernel, body, not in_full))
 
         self.addresses = f.emit(f"alloca ptr, i64 {len(program.inputs) + len(program.outputs) + 1}")
         self.packed = f.emit(f"alloca ptr, i64 {max([len(launch.views) for launch in launches], default=1)}")
