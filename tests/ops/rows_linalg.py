@@ -7,6 +7,7 @@ from operation_table import Row
 
 import tinygrad_bp as tb
 from tinygrad_bp.check.strategies import operands
+from tinygrad_bp.ops import products
 from tinygrad_bp.ops.elementwise import stop_gradient
 from tinygrad_bp.ops.linalg.norms import magnitude_power
 from tinygrad_bp.ops.linalg.spectra import resolvent
@@ -81,6 +82,9 @@ ROWS = [
         any_of([(2, 3), (3, 2)], [(3,), (2, 3, 2)], [(2, 1, 2, 2), (2, 2, 1)], [(2, 0), (0,)]),
         aliases=(la.matmul,),
     ),
+    Row(products.vecmat_op, fixed((2,), (2, 3)), reference=np.matmul),
+    Row(products.matvec_op, fixed((2, 3), (3,)), reference=np.matmul),
+    Row(products.column_by_row, fixed((2,), (3,)), reference=np.outer),
     Row(np.dot, PAIRS),
     Row(np.inner, PAIRS),
     Row(np.vdot, any_of([(2, 3), (3, 2)], [(), (1,)])),

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .dispatch import implements
-from .elementwise import astype, elementwise, maximum, storable, where
+from .elementwise import astype, elementwise, keep, maximum, storable, where
 from .record import Array, Op, Shape, as_array, concrete, declare, dtype_of, shape_of
 from .shapes import SERIAL_LIMIT, broadcast_to, hollow, reshape, reshape_op, transpose_op
 
@@ -187,6 +187,38 @@ def _last_writer(places: np.ndarray, size: int) -> np.ndarray:
 
 last_writer = declare("last_writer", _last_writer)  # for each place, the last position naming it, or -1
 
+
+def _along_axis(flags: Array, x: Array, axis: int) -> Array:
+    return reshape_op(flags, shape=(*flags.shape, *[1] * (len(x.shape) - axis - 1)))
+
+
+def _overwrite(x: Array, values: Array, index: Array, writer: Array, axis: int) -> Array:
+    if type(x) is type(values) is type(index) is np.ndarray:
+        result = x.copy()
+        result[along(axis, index)] = values
+        return result
+    return where(_along_axis(writer >= 0, x, axis), take_op(values, maximum(writer, 0), axis=axis), x)
+
+
+def _to_last_writers(
+    g: Array, out: Array, x: Array, values: Array, index: Array, writer: Array, axis: int
+) -> Array:
+    wins = take_op(writer, index, axis=0) == np.arange(index.shape[0])
+    return keep(take_op(g, index, axis=axis), _along_axis(wins, x, axis))
+
+
+overwrite = declare(  # a copy of x with `values` at a vector of places, whose `last_writer` is `writer`
+    "overwrite",
+    _overwrite,
+    lambda g, out, x, values, index, writer, axis: keep(g, _along_axis(writer < 0, x, axis)),
+    _to_last_writers,
+    None,
+    None,
+    kind="linear",
+    fused=True,
+    zeros="selects",
+)
+
 # NumPy's index expressions
 
 
@@ -331,12 +363,13 @@ def setitem(x: Array, key: Any, value: Array) -> Array:
     value = _fitted(value, (*before, *places, *after))
     if 0 in places:
         return reshape_op(x, shape=shape)
+    index = gather.index
     if len(places) != 1:
         value = reshape_op(value, shape=(*before, math.prod(places), *after))
-    writer = last_writer(gather.index, size=size)
-    written = reshape_op(writer >= 0, shape=(size, *[1] * len(after)))
-    values = take_op(value, maximum(writer, 0), axis=axis)
-    return gather.put_back(x, where(written, values, gather.source(x)))
+        index = reshape_op(index, shape=(math.prod(places),))
+    return gather.put_back(
+        x, overwrite(gather.source(x), value, index, last_writer(index, size=size), axis=axis)
+    )
 
 
 def _fitted(value: Array, shape: Shape) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .axes import as_float, as_lines, declare_along, one_axis, part
+from .axes import as_float, as_lines, declare_along, one_axis, part, with_shape
 from .dispatch import implements
 from .elementwise import (
     astype,
@@ -147,6 +147,25 @@ def _share_among_equals(g: Array, out: Array, lines: Array, values: Array) -> Ar
 found_in = declare(
     "found_in", lambda lines, values: values, _share_among_equals, None, fused=True, zeros="selects"
 )
+
+
+@np.errstate(invalid="ignore")
+def _between(low: Array, high: Array, weight: Array) -> Array:
+    return where((low == high) | isnan(high), high, (1 - weight) * low + weight * high)
+
+
+def _share_between(g: Array, out: Array, lines: Array, pair: Array, weight: float) -> Array:
+    return _share_among_equals(g[..., None] * np.array([1 - weight, weight], dtype_of(out)), out, lines, pair)
+
+
+found_between = declare(  # the same for a weighted mean of a pair of them
+    "found_between",
+    lambda lines, pair, weight: _between(pair[..., 0], pair[..., 1], weight),
+    _share_between,
+    None,
+    fused=True,
+    zeros="selects",
+)
 _FEW = 4  # quantiles per line, above which undoing the sort is cheaper
 
 # Hyndman and Fan's (1996) continuous estimators, by their alpha and beta.
@@ -174,7 +193,7 @@ _POSITIONS = {  # where quantile q lies among n sorted elements, counting from 0
 _PICKING = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-def _checked_fractions(q: np.ndarray) -> np.ndarray:
+def _checked_fractions(q: Array) -> Array:
     if not np.all((q >= 0) & (q <= 1)):
         raise ValueError(
             f"Quantiles must be from 0 to 1, and percentiles from 0 to 100, but got the fractions {q}."
@@ -185,6 +204,29 @@ def _checked_fractions(q: np.ndarray) -> np.ndarray:
 checked_fractions = elementwise("checked_fractions", _checked_fractions, lambda g, out, q: g, zeros="routes")
 
 
+def _elements(ordered: Array, index: Array) -> Array:
+    """Some elements of each sorted line. NaN sorts last, and makes every quantile NaN."""
+    last = len(ordered.shape) - 1
+    greatest = part(ordered, last, -1, None)
+    return where(isnan(greatest), greatest, take_op(ordered, index, axis=last))
+
+
+order_statistics = declare(
+    "order_statistics",
+    lambda lines, places: _elements(sort_op(lines, axis=len(lines.shape) - 1), np.array(places)),
+    fused=True,
+)
+
+
+def _one_quantile(lines: Array, q: float, method: str) -> Array:
+    """The commonest case, in one node: the places are plain numbers, and small arrays take half the time."""
+    count = lines.shape[-1]
+    position = min(max(_POSITIONS[method](count, float(_checked_fractions(q))), 0), count - 1)
+    lower, upper = math.floor(position), math.ceil(position)
+    pair = order_statistics(stop_gradient(lines), places=(lower, upper))
+    return found_between(lines, pair, weight=float(position - lower))
+
+
 def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_nan: bool) -> Array:
     if method not in _POSITIONS:
         raise ValueError(f"Got method={method!r}; expected one of {', '.join(_POSITIONS)}.")
@@ -192,6 +234,8 @@ def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_n
     dtype = (
         lines.dtype if type(q) in NUMBERS or method in _PICKING else np.result_type(lines.dtype, dtype_of(q))
     )
+    if type(q) in NUMBERS and not skip_nan and method not in _PICKING and lines.shape[-1]:
+        return with_shape(_one_quantile(lines, q, method), shape)
     q = as_array(q)
     last = len(lines.shape) - 1
     if not lines.shape[-1]:
@@ -201,11 +245,7 @@ def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_n
 
     def at(position: Array) -> Array:
         index = cast(position, dtype=np.dtype(int))
-        if skip_nan:
-            values = take_along_axis(ordered, index, last)
-        else:  # NaN sorts last, and makes every quantile NaN
-            greatest = part(ordered, last, -1, None)
-            values = where(isnan(greatest), greatest, take_op(ordered, index, axis=last))
+        values = take_along_axis(ordered, index, last) if skip_nan else _elements(ordered, index)
         return found_in(lines, values) if few else values
 
     count = sum_op(ordered == ordered, axis=(last,), keepdims=True) if skip_nan else lines.shape[-1]
@@ -220,9 +260,7 @@ def _quantile(a: Array, q: Array, axis: Any, method: str, keepdims: bool, skip_n
         result = at(position)
         result = result if result.dtype == dtype else cast(result, dtype=dtype)
     else:
-        low, high, weight = at(lower), at(upper), cast(position - lower, dtype=dtype)
-        with np.errstate(invalid="ignore"):
-            result = where((low == high) | isnan(high), high, (1 - weight) * low + weight * high)
+        result = _between(at(lower), at(upper), cast(position - lower, dtype=dtype))
     return reshape_op(moveaxis(result, -1, 0) if q.shape else result, shape=q.shape + shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import implements
+from .mode import current
 from .record import Array, Op, Shape, as_array, declare
 from .shapes import reshape_op, transpose_op
 
@@ -32,6 +33,46 @@ matmul_op: Op = declare(  # both operands have at least two axes
 )
 
 
+def _as_matrices(a: Array, b: Array) -> Array:
+    """a @ b where one is a vector, which becomes a row or a column."""
+    left, right = a.shape, b.shape
+    if len(right) == 1:
+        return reshape_op(matmul(a, reshape_op(b, shape=(*right, 1))), shape=left[:-1])
+    return reshape_op(matmul_op(reshape_op(a, shape=(1, *left)), b), shape=(*right[:-2], right[-1]))
+
+
+# Inside a transform every operation passes through several levels, so a product of a vector and a matrix is
+# one node there and not three. A graph that can be drawn or explained keeps to `matmul`.
+_OF_VECTORS: dict[str, Any] = {"kind": "bilinear", "fused": True}
+
+
+def _with_vector(a: Array, b: Array) -> Array:
+    return a @ b if type(a) is type(b) is np.ndarray else _as_matrices(a, b)
+
+
+vecmat_op: Op = declare(
+    "vecmat",
+    _with_vector,
+    lambda g, out, v, m: matvec_op(m, g),
+    lambda g, out, v, m: column_by_row(v, g),
+    **_OF_VECTORS,
+)
+matvec_op: Op = declare(
+    "matvec",
+    _with_vector,
+    lambda g, out, m, v: column_by_row(g, v),
+    lambda g, out, m, v: vecmat_op(g, m),
+    **_OF_VECTORS,
+)
+column_by_row: Op = declare(
+    "column_by_row",
+    lambda u, v: reshape_op(u, shape=(*u.shape, 1)) * v,
+    lambda g, out, u, v: matvec_op(g, v),
+    lambda g, out, u, v: vecmat_op(u, g),
+    **_OF_VECTORS,
+)
+
+
 @implements(np.matmul)
 def matmul(a: Array, b: Array) -> Array:
     a, b = as_array(a), as_array(b)
@@ -41,10 +82,10 @@ def matmul(a: Array, b: Array) -> Array:
             f"Cannot multiply shapes {left} @ {right}: the last axis on the left must match the rows on the "
             "right. Check the sizes or transpose one operand; use * for a scalar."
         )
-    if len(right) == 1:
-        return reshape_op(matmul(a, reshape_op(b, shape=(*right, 1))), shape=left[:-1])
-    if len(left) == 1:
-        return reshape_op(matmul_op(reshape_op(a, shape=(1, *left)), b), shape=(*right[:-2], right[-1]))
+    if len(left) == 1 or len(right) == 1:
+        if len(left) + len(right) == 3 and current.mode.transforms:
+            return (vecmat_op if len(left) == 1 else matvec_op)(a, b)
+        return _as_matrices(a, b)
     if len(left) > 2 == len(right):  # one tall product, so that b's gradient is never held per matrix
         rows = reshape_op(a, shape=(math.prod(left[:-1]), left[-1]))
         return reshape_op(matmul_op(rows, b), shape=(*left[:-1], right[-1]))
