@@ -201,3 +201,7 @@ def test_the_scalar_net_is_micrograds():
         results.append((repr(net), [loss.data, *[p.grad for p in net.parameters()]]))
     assert results[0][0] == results[1][0]
     np.testing.assert_allclose(results[0][1], results[1][1], rtol=1e-12)
+
+
+def test_circular_padding_wraps_what_cropping_leaves():
+    assert F.pad(np.array([[1.0, 2, 3, 4]]), (2, -1), "circular").tolist() == [[2, 3, 1, 2, 3]]

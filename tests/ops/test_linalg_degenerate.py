@@ -171,6 +171,16 @@ def test_null_vectors():
     assert_undefined(lambda a: line(la.svd(a).U[:, 3]), with_values([3, 2, 0], 4, 3))
 
 
+@pytest.mark.parametrize("a", [np.diag([3.0, 2, 0]), np.arange(9.0).reshape(3, 3), with_values([3, 0], 2, 2)])
+def test_a_singular_matrix_rebuilt_from_its_factors(a):
+    def rebuilt(a):
+        u, s, vh = la.svd(a)
+        return weighted(u * s @ vh) ** 2
+
+    assert_smooth(rebuilt, a)
+    close(tb.vmap(tb.grad(rebuilt))(a[None])[0], tb.grad(lambda a: weighted(a) ** 2)(a))
+
+
 @pytest.mark.parametrize("shape", [(5, 2), (2, 5), (5, 3), (4, 3), (9, 4)])
 def test_full_singular_vectors_follow_numpy(shape):
     assert_smooth(lambda a: sum(map(weighted, la.svd(a))), noise(*shape, seed=8), reach=0.005)

@@ -27,7 +27,9 @@ def pad(input: Array, pad: Sequence[int], mode: str = "constant", value: float =
             f"pad needs two widths an axis, but got {tuple(pad)} for an input of shape {x.shape}."
         )
     ends = list(zip(pad[::2], pad[1::2]))[::-1]
-    x = padded(x, [(max(a, 0), max(b, 0)) for a, b in ends], choice(mode, "mode", *MODES), value)
-    if min(pad, default=0) < 0 or x is input:  # the result is never the argument itself
-        x = x[..., *[slice(max(-before, 0), after if after < 0 else None) for before, after in ends]]
-    return x
+    kept = (..., *[slice(max(-before, 0), after if after < 0 else None) for before, after in ends])
+    widths = [(max(before, 0), max(after, 0)) for before, after in ends]
+    if choice(mode, "mode", *MODES) == "circular":  # as in PyTorch, only what is kept wraps around
+        return padded(x[kept], widths, mode)
+    x = padded(x, widths, mode, value)
+    return x[kept] if min(pad, default=0) < 0 or x is input else x  # never the argument itself

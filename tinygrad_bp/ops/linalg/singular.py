@@ -176,6 +176,12 @@ def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, hermitian
     if not compute_uv:
         return svdvals(a)
     found = _decomposed(a, bool(full_matrices), bool(hermitian))
+    if a.shape[-1] == a.shape[-2]:
+        # A lone zero is a kink only because a vector flips its sign there. With the vectors at hand it must
+        # follow their branch, like any simple value, or U S V' would lose the direction u v'.
+        found = found._replace(
+            groups=found.groups + (found.lone_orders[..., -1:] == SMOOTH), orders=found.lone_orders
+        )
     return SVDResult(_vectors(a, found, "left"), _values(a, found), flipped(_vectors(a, found, "right")))
 
 
