@@ -41,6 +41,7 @@ def main():
             ["training.py", "--drawn", str(options.seed + 1), "--dtype", "float64"],
         ],
         "fit and predict": [["fit.py"], *([["fit.py", options.optdigits]] if options.optdigits else [])],
+        "Layers and optimisers": [["layers.py"]],
         "Values": [["scalars.py"]],
         "Levenberg-Marquardt": [["least_squares.py"]],
         "Transforms": [["transforms.py"]],
