@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from .._extras import require
+from .._extras import how_to_install, require
 from .interpreter import Interpreter
 from .program import CONSTANT, Program
 from .simplify import live_part, simplify
@@ -17,8 +17,7 @@ def build(program: Program) -> Any:
     try:
         require("llvmlite.binding", "jit")
     except ImportError:
-        cure = 'In your clone of tinygrad_bp, run: pip install ".[jit]"'
-        return Interpreter(simplify(program), f"llvmlite is missing. {cure}")
+        return Interpreter(simplify(program), f"llvmlite is missing. {how_to_install('jit')}")
     from .native import arrays, executable, forms, machine
 
     if not arrays.layout_is_known():
