@@ -133,3 +133,15 @@ def test_mistakes_are_named():
         tb.fixed_point(lambda y: y[0], (X, X))
     with pytest.raises(ValueError, match="max_iter"):
         tb.fixed_point(np.cos, 1.0, max_iter=0)
+
+
+@pytest.mark.parametrize("scale, dtype, accuracy", [(1e-12, np.float64, 1e-8), (1e-6, np.float32, 1e-4)])
+def test_a_small_state_is_solved_to_its_own_size(scale, dtype, accuracy):
+    solve = lambda a: tb.fixed_point(lambda y, a: a * y + scale, 0.0, a)
+    found = tb.value_and_grad(solve)(dtype(0.9))
+    np.testing.assert_allclose(found, (10 * scale, 100 * scale), rtol=accuracy)
+
+
+def test_a_small_state_that_rounding_keeps_moving_still_settles():
+    flips = iter(np.tile([1e-16, -1e-16], 20))
+    assert tb.fixed_point(lambda y: 0.1 * y + next(flips), 0.0) == pytest.approx(0, abs=1e-15)

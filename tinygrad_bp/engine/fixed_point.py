@@ -41,21 +41,32 @@ def _constant(x: Array) -> Array:
     return unboxed(stop_gradient(x))
 
 
+def _largest(x: Array) -> float:
+    return np.max(every_example(x, "tb.fixed_point's test for convergence"), initial=0)
+
+
 def _settle(
     step: Callable[[Array], Array], y: Array, tol: float | None, max_iter: int, floor: float, what: str
 ) -> Array:
-    """Iterate until no element changes by more than `tol` times the largest element, or times `floor`."""
+    """Iterate until no element changes by more than `tol` times the largest element, or times `floor`.
+
+    A state that starts smaller than `floor` is held to its own size, for as long as that gains anything.
+    """
     eps = float(np.finfo(y.dtype).eps)
     tol = max(1e-10, 32 * eps) if tol is None else max(tol, 8 * eps)  # rounding never settles further
+    if not y.size:
+        return step(y)
+    own_floor, earlier = np.clip(np.abs(y).max(), float(np.finfo(y.dtype).tiny), floor), math.inf
     for count in range(1, max_iter + 1):
         with np.errstate(all="ignore"):
             y, before = step(y), y
-            if not y.size:
+            change, size = np.abs(y - before).max(), np.abs(y).max()
+            worst = _largest(change / np.maximum(size, floor))
+            if worst <= tol and (
+                worst >= earlier or count == max_iter or _largest(change / np.maximum(size, own_floor)) <= tol
+            ):
                 return y
-            change = np.abs(y - before).max() / np.maximum(np.abs(y).max(), floor)
-        worst = np.max(every_example(change, "tb.fixed_point's test for convergence"), initial=0)
-        if worst <= tol:
-            return y
+        earlier = worst
         if not np.isfinite(worst):
             raise ConvergenceError(
                 f"{what} turned NaN or infinite at iteration {count}. f must be a contraction with finite "
@@ -155,8 +166,8 @@ def fixed_point(
 
     Derivatives of any order flow to `args` and to the tensors that `f` captures, in memory that does not
     grow with the number of iterations. Iteration stops when no element changes by more than `tol` times the
-    largest one, or times 1 if that is more; the default is 1e-10, or 4e-6 in float32. If the value or a
-    derivative takes more than `max_iter` iterations, ConvergenceError is raised.
+    largest one, or times the first iterate's (at most 1) if that is more; the default is 1e-10, or 4e-6 in
+    float32. If the value or a derivative takes more than `max_iter` iterations, ConvergenceError is raised.
     """
     if max_iter < 1 or not (tol is None or tol >= 0):
         raise ValueError(f"fixed_point needs max_iter >= 1 and tol >= 0, but got {max_iter} and {tol}.")
