@@ -52,8 +52,10 @@ def backpropagate(
         elif op.zeros != "selects" and mask is None and op.joint is None and observer is None:
             arguments, settings = (g, saved.out, *saved.inputs), node.settings  # the usual case, in short
             for rule, parent in zip(op.rules, node.parents):
-                if parent is not None and (gradient := rule(*arguments, **settings)) is not None:
-                    send(parent, fitted(gradient, parent, op.name), None)
+                if parent is not None:
+                    gradient = rule(*arguments, **settings) if settings else rule(*arguments)
+                    if gradient is not None:
+                        send(parent, fitted(gradient, parent, op.name), None)
         elif op.pooled is not None and observer is None:
             inbox.pool(saved, g, mask)
         elif op is set_slice and observer is None and inbox.can_undo_write(node, g, mask):

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ..ops.elementwise import cast, isnan, keep
+from ..ops.indexing import slice_op
 from ..ops.mode import changed, levels
 from ..ops.record import Array, Op, dtype_of, shape_of
 from ..ops.shapes import broadcast_op, unbroadcast
@@ -82,6 +83,11 @@ class Masks:
         """The elements of `parent` that any of these slices or gathers took."""
         if parent not in self.wanted:
             return None
+        if op is slice_op and all(mask is None for _, mask in uses):  # such as a recurrent cell's gates
+            taken = np.zeros(parent.shape, bool)
+            for (_, _, settings), _ in uses:
+                taken[settings["key"]] = True
+            return None if np.count_nonzero(taken) == taken.size else taken
         return (
             op.pooled([(_as_numbers(mask, shape_of(g), dtype_of(g)), *rest) for (g, *rest), mask in uses])
             != 0

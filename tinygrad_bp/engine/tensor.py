@@ -164,11 +164,17 @@ class Tensor(Storage, ArrayLike):
 
     @property
     def shape(self) -> Shape:
-        return getattr(self._value, "shape", ())  # a Value's tensor holds a float
+        try:
+            return self._value.shape
+        except AttributeError:  # a Value's tensor holds a float
+            return ()
 
     @property
     def dtype(self) -> np.dtype:
-        return getattr(self._value, "dtype", _FLOAT)
+        try:
+            return self._value.dtype
+        except AttributeError:
+            return _FLOAT
 
     @property
     def holds_array(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.storage import Storage
 from ..engine.tensor import Tensor, make
-from ..engine.tree import unflatten
+from ..engine.tree import flatten, unflatten
 from ..engine.value import Value
 from ..ops.mode import TENSOR_LEVEL
 from .backend import build
@@ -56,6 +56,7 @@ class Replay:
             for step in map(self.program.steps.__getitem__, self.program.outputs)
         ]
         self.results = len(self.outputs) - len(recording.filled)
+        self.returns_nothing = recording.structure == flatten(None)[1]
         self.calls = 0
         self.seconds_per_step = _CHUNK_SECONDS / 4
 
@@ -71,7 +72,7 @@ class Replay:
         self._deliver(storages, outputs)
         if self.recording.structure is None and self.recording.kinds[0] is Tensor:
             return make(outputs[0], None, TENSOR_LEVEL)
-        return self._results(outputs, None)
+        return None if self.returns_nothing else self._results(outputs, None)
 
     def scan(self, call: Call, count: int) -> Any:
         """`call` holds arguments with a leading axis of `count`. Returns the stacked results."""

@@ -40,7 +40,7 @@ def describe(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         key += leaf.shape, leaf.dtype
     else:
         if not kwargs:
-            return Call(tuple(key), args, None, args, (), ())
+            return tuple.__new__(Call, (tuple(key), args, None, args, (), ()))
     leaves, structure = flatten((args, kwargs))
     key = [structure]
     arrays, objects = [], []

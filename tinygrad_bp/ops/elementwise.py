@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .dispatch import FUNCTIONS, implements
+from .mode import silent
 from .record import NUMBERS, Array, Box, Op, Rule, as_array, declare, dtype_of
 from .roots import SQUARES, smooth_square, with_square
 
@@ -96,12 +97,12 @@ cos: Op = elementwise("cos", np.cos, lambda g, out, x: -g * sin(x), scalar=math.
 # Activations. The textbook slopes 1 - y**2 and y * (1 - y) cancel to 0 in the tails; these forms do not.
 
 
-@np.errstate(over="ignore")
+@silent
 def _sigmoid(x: Array) -> Array:
     return np.reciprocal(1 + np.exp(-x if x.dtype.kind == "f" else -1.0 * x))
 
 
-@np.errstate(over="ignore")
+@silent
 def _sech_squared(x: Array) -> Array:
     sech = np.reciprocal(np.cosh(x))
     return sech * sech

@@ -16,14 +16,17 @@ from .shapes import SERIAL_LIMIT, broadcast_to, hollow, reshape, reshape_op, tra
 
 Key = tuple[Any, ...]  # integers, slices and None, with exactly one Ellipsis, so that the result is a view
 Use = tuple[Array, Sequence[Array], dict[str, Any]]  # g, inputs and settings of one use of an array
+_ENDS = frozenset({int, type(None)})
 
 # Fixed slices
 
 
 def _unslice(*pieces: Array, keys: tuple[Key, ...], shape: Shape) -> np.ndarray:
-    total = np.zeros(shape, np.result_type(*{dtype_of(piece) for piece in pieces}))
-    for piece, key in zip(pieces, keys):
-        total[key] += piece
+    total = np.zeros(shape, np.result_type(*set(map(dtype_of, pieces))))
+    total[keys[0]] = pieces[0]
+    for piece, key in zip(pieces[1:], keys[1:]):
+        part = total[key]
+        part += piece
     return total
 
 
@@ -227,8 +230,10 @@ def basic_key(key: Key) -> Key | None:
     parts: list[Any] = []
     for part in key:
         if type(part) is slice:
-            ends = part.start, part.stop, part.step
-            parts.append(slice(*[end if end is None else operator.index(end) for end in ends]))
+            if not (type(part.start) in _ENDS and type(part.stop) in _ENDS and type(part.step) in _ENDS):
+                ends = part.start, part.stop, part.step
+                part = slice(*[end if end is None else operator.index(end) for end in ends])
+            parts.append(part)
         elif part is None or part is ... or type(part) is int:
             parts.append(part)
         elif isinstance(part, np.integer):

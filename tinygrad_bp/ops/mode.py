@@ -1,10 +1,13 @@
 """What the current thread is doing, and the hooks through which higher layers watch operations."""
 
+import contextvars
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+import numpy as np
 
 # The compiler's stand-ins sit below everything, so it sees plain arithmetic. Each transform takes a fresh
 # level above TENSOR_LEVEL.
@@ -68,6 +71,15 @@ def no_grad() -> Iterator[None]:
     """
     with changed(lowest_level=next(levels)):
         yield
+
+
+_SILENT = contextvars.Context()  # NumPy keeps its error state in a context variable
+_SILENT.run(np.seterr, all="ignore")
+
+
+def silent(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """A kernel with no floating-point warnings, at a quarter of the cost of `np.errstate`."""
+    return lambda *args: _SILENT.copy().run(kernel, *args)
 
 
 class fresh_level:

@@ -1,5 +1,6 @@
 """Operations that rearrange elements, and the sum, which is the transpose of broadcasting."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -73,9 +74,18 @@ sum_op = declare(
 )
 
 
+@functools.lru_cache(maxsize=64)
+def ones(length: int, dtype: np.dtype) -> np.ndarray:
+    """A product with these sums a small matrix along one axis several times sooner than np.sum does."""
+    return np.ones(length, dtype)
+
+
 def unbroadcast(g: Array, shape: Shape) -> Array:
     """Sum g over the axes along which an array of `shape` was broadcast."""
     given = shape_of(g)
+    if type(g) is np.ndarray and len(given) == 2 and given[1:] == shape and given[0] <= 1024:
+        if g.dtype.char in "fd":
+            return ones(given[0], g.dtype).dot(g)
     added = len(given) - len(shape)
     if added > 0:
         g = sum_op(g, axis=tuple(range(added)), keepdims=False)

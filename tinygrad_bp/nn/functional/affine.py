@@ -12,7 +12,7 @@ from ...ops.elementwise import stop_gradient, where
 from ...ops.indexing import checked_index, take_op
 from ...ops.products import flipped, matmul_op
 from ...ops.record import Array, Op, declare, shape_of
-from ...ops.shapes import reshape_op, sum_op
+from ...ops.shapes import reshape_op, unbroadcast
 from .._arguments import floats, operand
 
 
@@ -29,18 +29,21 @@ def batches_as_rows(op: Op) -> None:
     op.batch = batch
 
 
+def _times(a: Array, b: Array) -> Array:
+    return matmul_op.kernel(a, b) if type(a) is type(b) is np.ndarray else matmul_op(a, b)  # skips dispatch
+
+
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
-    multiply = matmul_op.kernel if type(x) is type(weight) is np.ndarray else matmul_op  # skips dispatch
-    product = multiply(x, flipped(weight))
+    product = _times(x, flipped(weight))
     return product + bias[0] if bias else product
 
 
 linear_op = declare(  # x has two axes; the optional bias has one, or the shape of the result
     "linear",
     _linear,
-    lambda g, out, x, weight, *bias: matmul_op(g, weight),
-    lambda g, out, x, weight, *bias: matmul_op(flipped(g), x),
-    lambda g, out, x, weight, bias: g if len(shape_of(bias)) == 2 else sum_op(g, axis=(0,), keepdims=False),
+    lambda g, out, x, weight, *bias: _times(g, weight),
+    lambda g, out, x, weight, *bias: _times(flipped(g), x),
+    lambda g, out, x, weight, bias: unbroadcast(g, bias.shape),
     fused=True,
 )
 batches_as_rows(linear_op)

@@ -8,9 +8,9 @@ from ...engine.tensor import Tensor, unboxed
 from ...ops.elementwise import cast, keep, where
 from ...ops.indexing import checked_index
 from ...ops.logsumexp import below_peak, exp_shares
-from ...ops.mode import current
+from ...ops.mode import current, silent
 from ...ops.record import NUMBERS, Array, Box, as_array, declare
-from ...ops.shapes import reshape_op, sum_op
+from ...ops.shapes import SERIAL_LIMIT, ones, reshape_op, sum_op
 from .._arguments import choice, either_axis, floats, fraction, in_dtype, operand
 from .losses import REDUCTIONS, masked_product, mean_factor, reduced, shapes_match, sum_all
 from .probabilities import balanced, log_softmax_op, total
@@ -30,17 +30,19 @@ def _powers_less_label(shifted: Array, hot: Array, axis: int) -> tuple[Array, Ar
     return terms, total(terms, axis)
 
 
-@np.errstate(all="ignore")
+@silent
 def _powers_over_label(x: Array, hot: Array, share: Array, axis: int) -> tuple[Array, Array] | None:
-    """The same for bare rows, shifted by the label's logit, or None if that lies far below the rest.
+    """The same for a few bare rows, shifted by the label's logit, or None if that lies far below the rest.
 
-    It needs no maximum, which makes a small classifier's eager loss and gradient about a third faster.
+    It needs no maximum, which makes a small classifier's eager loss and gradient twice as fast.
     """
-    if type(x) is type(hot) is np.ndarray and type(share) is float and x.ndim == 2 and axis == 1 and len(x):
-        terms = np.exp(x - x[hot][:, np.newaxis]) - hot
-        excess = np.add.reduce(terms, 1, keepdims=True)
-        if np.maximum.reduce(excess, None) < 1e7:
-            return terms, excess
+    if type(x) is type(hot) is np.ndarray and type(share) is float and x.ndim == 2 and axis == 1:
+        if len(x) < x.size <= SERIAL_LIMIT["f"] and x.dtype.char in "fd":
+            terms = np.exp(x - x[hot][:, np.newaxis])
+            terms[hot] = 0
+            excess = terms.dot(ones(x.shape[1], x.dtype))
+            if excess.dot(excess) < 1e14:
+                return terms, excess[:, np.newaxis]
     return None
 
 
@@ -57,8 +59,11 @@ def _cross_entropy_gradient(g: Array, out: Array, x: Array, hot: Array, share: A
     # The softmax, less 1 at the label. The first form keeps its digits when it is differentiated again.
     if isinstance(x, Tensor) or (isinstance(x, Box) and current.mode.recorder is None):
         return _scaled(balanced(exp_shares(x, axis=(axis,)), hot, axis), share) * g
-    quick = _powers_over_label(x, hot, share, axis)
-    terms, excess = quick or _powers_less_label(below_peak(x, (axis,))[0], hot, axis)  # compiled only once
+    if not isinstance(g, Box) and (quick := _powers_over_label(x, hot, share, axis)):
+        terms, excess = quick
+        terms[hot] = -excess[:, 0]
+        return terms * (g * share / (1 + excess))
+    terms, excess = _powers_less_label(below_peak(x, (axis,))[0], hot, axis)  # compiled only once
     return _scaled((terms - hot * excess) * (g / (1 + excess)), share)
 
 

@@ -71,6 +71,8 @@ def _weights(weight: Array, x: Array, name: str) -> Array:
 
 def _squared_error(x: Array, t: Array, scale: float) -> Array:
     error = x - t
+    if type(error) is np.ndarray and error.size <= 1024 and error.dtype.char in "fd":
+        return np.vdot(error, error) * scale  # a third of the time
     return sum_all(error * error) * scale
 
 
