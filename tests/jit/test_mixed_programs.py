@@ -30,7 +30,7 @@ def along(function):
 OPERATIONS = [
     *map(along, [np.sum, np.max, np.min, np.cumsum, np.argmax, np.any, np.all, np.nansum, np.flip]),
     *[lambda pick, x, y, f=f: f(x) for f in (np.transpose, np.ravel, np.diff, np.sort, np.abs, np.sign)],
-    *[lambda pick, x, y, f=f: f(x) for f in (np.isnan, np.tril, np.diagonal, np.trace, F.relu)],
+    *[lambda pick, x, y, f=f: f(x) for f in (np.isnan, np.square, np.tril, np.diagonal, np.trace, F.relu)],
     *[
         lambda pick, x, y, f=f: f(x, y)
         for f in (np.add, np.subtract, np.maximum, np.fmin, np.matmul, np.less)

@@ -104,7 +104,8 @@ def test_arguments_come_in_numpys_order():
             if p.kind is p.POSITIONAL_OR_KEYWORD and p.default is not p.empty
         ]
 
-    compared = [key for key in FUNCTIONS if inspect.isfunction(inspect.unwrap(key)) and key is not np.astype]
+    differs = np.astype, np.reshape  # by keyword only, in some or all releases of NumPy
+    compared = [key for key in FUNCTIONS if inspect.isfunction(inspect.unwrap(key)) and key not in differs]
     assert len(compared) > 100
     for key in compared:
         if not isinstance(FUNCTIONS[key], operator.attrgetter):

@@ -144,8 +144,9 @@ class Reach:
         if is_users:
             names = names_in(function.__code__)
             self._names |= names.mentioned
-            self.consulted |= names.consulted
-            self.catches |= names.catches
+            if _top(function.__globals__.get("__name__")) != _PACKAGE:  # ours may be wrapping the user's
+                self.consulted |= names.consulted
+                self.catches |= names.catches
             for name in names.globals:
                 if name in function.__globals__:
                     self._watch_entry(name, function.__globals__, name)

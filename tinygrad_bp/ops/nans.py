@@ -38,7 +38,7 @@ def _extreme(function: Callable[..., Array], far: float) -> Callable[..., Array]
         # Where the answer is that infinity itself, the numbers share it among themselves, not with the NaNs.
         # With no numbers at all, their mean is NaN.
         with np.errstate(all="ignore"):
-            shared = reductions.mean(a, axis, keepdims=keepdims, where=~isnan(a))
+            shared = reductions.mean(a, axis, keepdims=keepdims, where=np.logical_not(isnan(a)))
         return where(result == far, shared, result)
 
     return extreme

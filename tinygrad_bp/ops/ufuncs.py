@@ -40,7 +40,12 @@ def floating(x: Array) -> Array:
 positive = compiled_as(
     np.positive, lambda x: x.snapshot(), lambda g, out, x: g, scalar=operator.pos, zeros="routes"
 )
-square = compiled_as(np.square, lambda x: x * x, lambda g, out, x: g * 2 * x, scalar=lambda x: x * x)
+square = compiled_as(
+    np.square,
+    lambda x: x * (x if x.dtype != bool else np.int8(1)),
+    lambda g, out, x: g * 2 * x,
+    scalar=lambda x: x * x,
+)
 implements(np.square)(lambda x: ew.raised(x, 2) if id(x) in SQUARES else square(x))
 reciprocal = elementwise(
     "reciprocal", np.reciprocal, lambda g, out, x: -g * out * out, scalar=lambda x: 1 / x
