@@ -1,6 +1,7 @@
 """Runs a blueprint's machine code on an arena of its own, and its NumPy steps in between."""
 
 import ctypes
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ..interpreter import Interpreter, rows, run_step
 from . import threads
 from .blueprint import Blueprint
 from .memory import ALIGNMENT
+from .referee import Referee
 from .views import Buffer, View
 
 Slots = tuple[np.ndarray, ...]
@@ -21,6 +23,7 @@ class Executable:
         self.blueprint, self.program = blueprint, blueprint.program
         self.describe = blueprint.describe
         self.done = 0
+        self.referee = Referee(blueprint.machine.threads) if blueprint.parallel else None
         memory = np.empty(blueprint.arena_size + ALIGNMENT, np.uint8)
         start = -memory.ctypes.data % ALIGNMENT
         self.arena = memory[start : start + blueprint.arena_size]
@@ -28,7 +31,7 @@ class Executable:
         for buffer in {view.buffer for launch in blueprint.launches for view in launch.views}:
             if buffer.contents is not None:
                 self._elements(buffer)[...] = buffer.contents.reshape(-1)
-        self.addresses = [ctypes.c_void_p(array.ctypes.data) for array in (blueprint.table, self.arena)]
+        self.table_at, self.arena_at = (ctypes.c_void_p(x.ctypes.data) for x in (blueprint.table, self.arena))
         # For each NumPy step, its operands and then its result: arrays in the arena, or views of a slot.
         self.operands: dict[int, list[Any]] = {}
         for number in blueprint.on_numpy:
@@ -44,22 +47,33 @@ class Executable:
         return self.arena[buffer.offset : buffer.offset + buffer.nbytes].view(buffer.dtype)
 
     def run(self, slots: Slots, begin: int, end: int) -> bool:
-        """Do steps `begin` to `end` of a scan, or one call if `end` is 0. False if a slot does not fit."""
-        blueprint, stop = self.blueprint, end or 1
+        """Do a scan from step `begin` towards `end`, or one call if `end` is 0. False on an unfit slot."""
+        blueprint, referee = self.blueprint, self.referee
+        if referee is not None and end:
+            end = min(end, begin + referee.stint)
+        stop = end or 1
         blueprint.steps_in_draft -= stop - begin
         if blueprint.steps_in_draft < 0:
             blueprint.finalise()
-        table, arena = self.addresses
-        if not blueprint.parallel:
-            row = blueprint.function(slots, table, arena, begin, stop, 0, None)
+        if referee is None:
+            row = blueprint.function(slots, self.table_at, self.arena_at, begin, stop, 0, None)
         else:
-            row = threads.with_helpers(blueprint, slots, table, arena, begin, stop, 0)
+            start = perf_counter()
+            row = self._enter(slots, begin, stop, 0)
         if row < 0:
             return False
         self.done = row
         if row < stop:
             self._carry_on(slots, end)
+        if referee is not None:
+            referee.note(perf_counter() - start, stop - begin)
         return True
+
+    def _enter(self, slots: Slots, begin: int, stop: int, resume: int) -> int:
+        arguments = slots, self.table_at, self.arena_at, begin, stop, resume
+        if self.referee is not None and self.referee.shares:
+            return threads.with_helpers(self.blueprint, *arguments)
+        return self.blueprint.function(*arguments, None)
 
     @np.errstate(all="ignore")
     def _carry_on(self, slots: Slots, end: int) -> None:
@@ -79,12 +93,7 @@ class Executable:
                 if kernel.operands[at].weak:
                     operands[at] = operands[at].item()
             target[...] = run_step(kernel.step, operands)
-            arguments = slots, *self.addresses, row, stop, resume
-            row = (
-                threads.with_helpers(blueprint, *arguments)
-                if blueprint.parallel
-                else blueprint.function(*arguments, None)
-            )
+            row = self._enter(slots, row, stop, resume)
             if row < 0:
                 raise RuntimeError(
                     f"{kernel.step.op.name} changed the layout of a tensor during a compiled call."

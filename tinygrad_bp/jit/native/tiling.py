@@ -19,6 +19,7 @@ from .views import Axis, Order, ceil_div, dense_strides, merged
 PARALLEL_CYCLES = 25_000  # below this, handing work to another core costs more than it saves
 _PANEL_BYTES = 1 << 19  # a packed panel should stay in the second-level cache
 _CACHED_BYTES = 1 << 15  # an operand this small is read well in any order
+_BYTES_BETWEEN_CORES = 4  # in a cycle
 _LATENCY = 4
 _UNIT = Axis(1, (0, 0, 0, 0))
 
@@ -157,16 +158,33 @@ def _tiles(kernel: Product, machine: Machine) -> Iterator[tuple[float, Product]]
 
 
 def _shared_out(kernel: Product, cycles: float, machine: Machine) -> Product:
-    """Give the threads the loop that splits most evenly. Each result is still summed by one thread."""
+    """Give the threads the loop that splits most evenly and moves the least between their caches.
+
+    Each result is still summed by one thread.
+    """
     parts = min(machine.threads, int(2 * cycles // PARALLEL_CYCLES))
-    trips = {
-        "outer": kernel.outer[0].size if kernel.outer else 1,
-        "columns": ceil_div(kernel.columns.size, kernel.tile_columns),
-        "inner": kernel.inner[0].size if kernel.inner else 1,
-        "rows": ceil_div(kernel.rows.size, kernel.tile_rows),
-    }
     if parts < 2:
         return kernel
-    repacks = lambda loop: 1.15 if kernel.packs and loop in ("inner", "rows") else 1
-    shared = min(trips, key=lambda loop: ceil_div(trips[loop], parts) / trips[loop] * repacks(loop))
+    loops = {
+        "outer": (kernel.outer[0] if kernel.outer else _UNIT, 1),
+        "columns": (kernel.columns, kernel.tile_columns),
+        "inner": (kernel.inner[0] if kernel.inner else _UNIT, 1),
+        "rows": (kernel.rows, kernel.tile_rows),
+    }
+    trips = {loop: ceil_div(axis.size, step) for loop, (axis, step) in loops.items()}
+
+    def cost(loop: str) -> float:
+        repacks = 1.15 if kernel.packs and loop in ("inner", "rows") else 1
+        longest = cycles * ceil_div(trips[loop], parts) / trips[loop] * repacks
+        return longest + _foreign_bytes(kernel, loops[loop][0]) / parts / _BYTES_BETWEEN_CORES
+
+    shared = min(loops, key=lambda loop: (trips[loop] == 1, cost(loop)))
     return kernel._replace(parts=min(parts, trips[shared]), shared=shared)
+
+
+def _foreign_bytes(kernel: Product, shared: Axis) -> int:
+    """The size of the arrays that `shared` does not cut along their outermost axis, as other kernels do."""
+    axes = [*kernel.outer, kernel.columns, *kernel.inner, kernel.rows, *kernel.summed]
+    extent = lambda axis, operand: abs(axis.strides[operand]) * axis.size * kernel.dtypes[operand].itemsize
+    sizes = {operand: max(extent(axis, operand) for axis in axes) for operand in (A, B, OUT)}
+    return sum(size for operand, size in sizes.items() if extent(shared, operand) < size)
