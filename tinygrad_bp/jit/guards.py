@@ -4,8 +4,7 @@ import ctypes
 import random
 from collections.abc import Iterable, Iterator
 from gc import get_referents
-from itertools import chain
-from operator import attrgetter, call
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ class Guard:
     def __init__(self, *roots: Any) -> None:
         self.reach = reach = Reach(roots)
         self.values, self.tensors = reach.values, reach.tensors
-        self.containers = [container for _, container in reach.containers]
+        self.containers = tuple([container for _, container in reach.containers])
         self.dicts = [keys for _, keys in reach.dicts]
         self.readers = [read for _, read in reach.readers]
         self.contents = self._contents_by_place()
@@ -43,7 +42,12 @@ class Guard:
         self.nodes = list(map(_node, self.tensors))
 
     def _references(self) -> tuple[Any, ...]:
-        return *get_referents(*self.containers), *chain.from_iterable(self.dicts), *map(call, self.readers)
+        references = get_referents(*self.containers)
+        for keys in self.dicts:
+            references += keys
+        for read in self.readers:
+            references.append(read())
+        return tuple(references)
 
     def _remember_addresses(self) -> None:
         self.references = self._references()  # kept alive, so that no address is reused

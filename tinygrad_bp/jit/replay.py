@@ -1,6 +1,7 @@
 """Runs a recorded program in place of the function: finds its arrays, runs it and delivers the results."""
 
 import time
+from itertools import starmap
 from operator import attrgetter
 from sys import getrefcount
 from typing import Any
@@ -64,7 +65,7 @@ class Replay:
         storages = self.storages or self._find(call)
         if storages is None or not self._claim(storages, call):
             return DECLINED
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.outputs]
+        outputs = [*starmap(np.empty, self.outputs)]
         if not self.executable.run((*call.arrays, *map(_value, storages.state), *outputs), 0, 0):
             if not self._run_tidied(call.arrays, storages, outputs, 0, 0):
                 return DECLINED
@@ -96,7 +97,7 @@ class Replay:
                 if not self.executable.run((*arrays, *map(_value, storages.state), *outputs), begin, end):
                     if not self._run_tidied(arrays, storages, outputs, begin, end):
                         return DECLINED
-                self.seconds_per_step = (time.perf_counter() - start + 1e-6) / (end - begin)
+                self.seconds_per_step = (time.perf_counter() - start + 1e-6) / (self.executable.done - begin)
         finally:
             if self.executable.done:
                 self.calls += self.executable.done

@@ -31,17 +31,24 @@ class Memory:
     def __init__(self, size: int) -> None:
         self.steps = Tensor(0.0)
         self.missed: dict[int, Tensor] = {}
-        self.buffers: list[dict[str, Tensor]] = [{} for _ in range(size)]
+        self.names: tuple[str, ...] = ()
+        self.buffers: list[tuple[Tensor, ...]] = [()] * size  # tuples, which a compiled step need not watch
+
+    def named(self, index: int) -> dict[str, Tensor]:
+        return dict(zip(self.names, self.buffers[index]))
 
     def fit(self, arrays: list[Any], names: tuple[str, ...]) -> None:
         """Give each parameter these buffers, in its dtype. Settings and `model.astype` may change both."""
-        for index, (p, buffers) in enumerate(zip(arrays, self.buffers)):
-            dtype = _working(p.dtype)
-            if tuple(buffers) != names or (names and buffers[names[0]].dtype != dtype):
-                with changed(recorder=None):  # the tensors outlive the call that is being recorded
-                    self.buffers[index] = {
-                        name: Tensor(buffers.get(name, np.zeros(p.shape)), dtype=dtype) for name in names
-                    }
+        if names == self.names and all(
+            not buffers or buffers[0].dtype == _working(p.dtype) for p, buffers in zip(arrays, self.buffers)
+        ):
+            return
+        with changed(recorder=None):  # the tensors outlive the call that is being recorded
+            fitted = [
+                tuple(Tensor(old.get(name, np.zeros(p.shape)), dtype=_working(p.dtype)) for name in names)
+                for p, old in zip(arrays, map(self.named, range(len(arrays))))
+            ]
+        self.names, self.buffers = names, fitted
 
     def miss(self, index: int) -> None:
         if index not in self.missed:
@@ -107,7 +114,7 @@ class ElementwiseOptimizer(Optimizer):
                 scalars = shared
                 if index in memory.missed:
                     scalars = cls.scalars(settings, lr, count - to_number(memory.missed[index].read()))
-                buffers = memory.buffers[index].values()
+                buffers = memory.buffers[index]
                 w, dtype = p.read(), g.dtype
                 working = _working(dtype)
                 if working is not dtype:
@@ -121,9 +128,9 @@ class ElementwiseOptimizer(Optimizer):
         state: dict[str, Any] = {}
         for group, memory in zip(self.param_groups, self._memories):
             memory.fit(group.arrays, self.buffers(group.settings))
-            for index, buffers in enumerate(memory.buffers):
+            for index in range(len(group.arrays)):
                 missed = memory.missed[index].item() if index in memory.missed else 0
-                arrays = {name: buffer.numpy() for name, buffer in buffers.items()}
+                arrays = {name: buffer.numpy() for name, buffer in memory.named(index).items()}
                 state[str(len(state))] = {"step": int(memory.steps.item() - missed), **arrays}
         return state
 
@@ -149,7 +156,7 @@ class ElementwiseOptimizer(Optimizer):
                 for index, entry in enumerate(ours):
                     if entry["step"] != steps or index in memory.missed:
                         memory.missed.setdefault(index, Tensor(0.0)).data = steps - float(entry["step"])
-                    for name, buffer in memory.buffers[index].items():
+                    for name, buffer in memory.named(index).items():
                         buffer.data = entry[name]
 
         return load
