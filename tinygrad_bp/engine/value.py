@@ -55,7 +55,7 @@ class Value(NumberLike):
     saved: tuple[float, ...]  # the output and the inputs, as they were when it was computed
 
     def __init__(self, data: Any, name: str | None = None, *, label: str | None = None) -> None:
-        self.data = float(data) if isinstance(data, REAL) else self._held(data)
+        self.data = float(data) if issubclass(type(data), REAL) else self._held(data)
         self.grad = 0.0
         self.op = None
         self.parents = ()
@@ -83,7 +83,7 @@ class Value(NumberLike):
                 return op(*[arg.as_tensor() if isinstance(arg, Value) else arg for arg in args], **settings)
             parent = arg if isinstance(arg, Value) else Constant(arg)
             parents.append(parent)
-            inputs.append(float(parent.data) if isinstance(parent.data, REAL) else parent.data)
+            inputs.append(float(parent.data) if issubclass(type(parent.data), REAL) else parent.data)
         out = op(*inputs)
         if type(out) is not float and dtype_of(out).kind == "b":
             return out

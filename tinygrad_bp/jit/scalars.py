@@ -110,18 +110,21 @@ class Tape:
 
     def append(self, op: Op, args: Sequence[Array]) -> Scalar:
         segment = self.segment
-        registers = [self._register(arg) for arg in args]
-        value = op.on_numbers(*[arg.value if type(arg) is Scalar else _number(arg) for arg in args])
+        registers, numbers = [], []
+        for arg in args:
+            is_here = type(arg) is Scalar and arg.segment is segment
+            registers.append(arg.register if is_here else self._input(arg))
+            numbers.append(arg.value if is_here else _number(arg))
+        value = op.on_numbers(*numbers)
         code = segment.operations.setdefault((op, len(args)), len(segment.operations))
         segment.entries += (code, *registers, *registers[:1] * (3 - len(args)))
         if len(segment.entries) > 4 * MAX_ENTRIES:
             self.recorder.give_up(f"it has more than {MAX_ENTRIES:,} scalar operations; use tensors")
         return Scalar(self.recorder, segment, len(segment.entries) // 4 - 1, value)
 
-    def _register(self, x: Array) -> int:
+    def _input(self, x: Array) -> int:
+        """The register for a number from outside this segment."""
         segment = self.segment
-        if type(x) is Scalar and x.segment is segment:
-            return x.register
         source = self._source(x)
         key = source if type(source) is tuple else source.hex()
         if key not in segment.known:
