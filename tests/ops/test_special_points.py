@@ -383,6 +383,8 @@ def test_a_narrow_constant_costs_a_power_no_digits(dtype):
     [
         lambda b, rows: b + np.zeros((rows, 2), b.dtype),
         lambda b, rows: b[:, None] + np.zeros((rows, 2), b.dtype).T,
+        lambda b, rows: b[:, None] + np.zeros((2, rows // 8, 8), b.dtype).transpose(2, 0, 1),
+        lambda b, rows: b[:, None] + np.zeros((rows // 8, 2, 8), b.dtype),
         lambda b, rows: np.tile(b, rows),
         lambda b, rows: b[np.arange(2 * rows) % 2],
     ],

@@ -140,6 +140,13 @@ def _select(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
 
+def _relu(x: Array) -> Array:
+    if type(x) is np.ndarray and x.size > 8192 and x.dtype.char in "fd":
+        zeros = np.zeros_like(x)  # NumPy's maximum is quicker with a second array than with a number
+        return np.maximum(x, zeros, out=zeros)
+    return np.maximum(x, 0)
+
+
 keep: Op = elementwise(  # x where the condition holds, and 0 elsewhere even if x is NaN there
     "keep",
     _keep,
@@ -159,7 +166,7 @@ where = elementwise(
 )
 relu = elementwise(
     "relu",
-    lambda x: np.maximum(x, 0),
+    _relu,
     lambda g, out, x: keep(g, x > 0),
     scalar=lambda x: 0.0 if x <= 0 else x,
     zeros="selects",

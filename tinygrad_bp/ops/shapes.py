@@ -42,8 +42,10 @@ def _broadcast(x: Array, shape: Shape) -> Array:
 
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
     if getattr(x, "size", 0) > 1024 and len(axis) < x.ndim and x.dtype.char in SERIAL_LIMIT:
-        # NumPy adds in pairs only along the axis that is contiguous in memory.
-        serial = math.prod([x.shape[index] for index in axis if x.strides[index] != x.itemsize])
+        # NumPy adds in pairs only along the run of summed axes that is contiguous in memory.
+        run = serial = 1
+        for stride, length in sorted([(x.strides[index], x.shape[index]) for index in axis]):
+            run, serial = (run * length, serial) if stride == run * x.itemsize else (run, serial * length)
         if serial > SERIAL_LIMIT[x.dtype.char]:
             return np.add.reduce(x, axis, np.float64, keepdims=keepdims).astype(x.dtype)
     return np.add.reduce(x, axis, keepdims=keepdims)
@@ -88,8 +90,9 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
             return ones(given[0], g.dtype).dot(g)
     added = len(given) - len(shape)
     if added > 0:
-        g = sum_op(g, axis=tuple(range(added)), keepdims=False)
-        given = given[added:]
+        stretched = tuple([axis for axis, size in enumerate(shape, added) if size == 1 and given[axis] != 1])
+        g = sum_op(g, axis=(*range(added), *stretched), keepdims=False)
+        return reshape_op(g, shape=shape) if stretched else g
     if given != shape:
         stretched = tuple([axis for axis, size in enumerate(shape) if size == 1 and given[axis] != 1])
         g = sum_op(g, axis=stretched, keepdims=True)

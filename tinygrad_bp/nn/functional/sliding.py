@@ -191,8 +191,8 @@ def _weight_gradient(y: Array, x: Array, window: Window, groups: int) -> Array:
     if _one_by_one(x):
         return sum(_weight_gradient(*pair, window, groups) for pair in zip(y[:, None], x[:, None]))
     matrix = _as_matrix(y, groups)
-    total: Any = sum(matrix[..., columns] @ block.mT for columns, block in _columns(x, window, groups))
-    return total.reshape(y.shape[1], -1, *window.size)
+    total: Any = sum(block @ matrix[..., columns].mT for columns, block in _columns(x, window, groups))
+    return total.mT.reshape(y.shape[1], -1, *window.size)
 
 
 def _transposed(y: Array, weight: Array, window: Window, groups: int, lengths: Shape) -> Array:
