@@ -552,3 +552,14 @@ def test_nan_that_is_selected_shows():
     for f in (np.max, np.median, np.ptp, np.std, np.prod, tb.logsumexp, lambda x: np.quantile(x, 0.1)):
         value, gradient = tb.value_and_grad(lambda x, f=f: f(np.sqrt(x)))(np.array([4.0, -1.0, 9.0]))
         assert np.isnan(value) and np.isnan(gradient[1])
+
+
+@pytest.mark.parametrize("bad", [inf, np.nan])
+@pytest.mark.parametrize("at", range(3))
+def test_a_convolution_keeps_a_non_finite_weight_out_of_the_ends_that_it_misses(bad, at):
+    a, v = np.arange(1.0, 7), np.array([2.0, 3, 5])
+    v[at] = bad
+    compiled = tb.compile(lambda a, v: np.convolve(a, v))
+    assert compiled.prepare(a, v)
+    for result in compiled(a, v), tb.vmap(np.convolve)(a[None], v[None])[0]:
+        np.testing.assert_array_equal(result, np.convolve(a, v))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..dispatch import implements
+from ..elementwise import keep
 from ..indexing import unslice
 from ..products import contract
 from ..record import Array, Op, as_array, declare
@@ -21,9 +22,22 @@ def _convolve(a: Array, v: Array) -> Array:
     if type(a) is np.ndarray is type(v):
         return np.convolve(a, v)
     a, v = (a, v) if a.size >= v.size else (v, a)
+    middle = _correlate(a, v[::-1])
+    return middle if v.size == 1 else np.concatenate([_start(a, v), middle, _start(a[::-1], v[::-1])[::-1]])
+
+
+def _start(a: Array, v: Array) -> Array:
+    """The outputs for which v hangs over the start of a. Missing terms are left out, as 0 * inf is NaN."""
     margin = v.size - 1
-    padded = unslice(a, keys=((slice(margin, margin + a.size), ...),), shape=(a.size + 2 * margin,))
-    return _correlate(padded, v[::-1])
+
+    def shifts(x: Array) -> Array:
+        padded = unslice(x, keys=((slice(margin, None), ...),), shape=(2 * margin,))
+        return windows(padded, size=v.shape, step=(1,))
+
+    head = a[:margin]
+    present = (head == head) | (head != head)  # all True, but not a constant of margin**2 to the compiler
+    terms = shifts(head) * v[::-1]
+    return keep(terms, shifts(present)).sum(axis=1).astype(terms.dtype)
 
 
 correlate_op: Op = declare(  # mode "valid", with weights no longer than the signal
