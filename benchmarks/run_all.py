@@ -1,4 +1,4 @@
-"""Runs every timing, one at a time, and writes the tables into docs/performance.md, in about 25 minutes.
+"""Runs every timing, one at a time, and writes the tables into docs/performance.md, in about 20 minutes.
 
 python benchmarks/run_all.py [--optdigits FOLDER] [--seed N]
 """
