@@ -243,6 +243,10 @@ class Function:
             lanes
         )
 
+    def prefetch(self, pointer: Pointer) -> None:
+        self.declare("void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.do(f"call void @llvm.prefetch.p0(ptr {pointer.name}, i32 0, i32 3, i32 1)")
+
     def store(self, vector: Vector, pointer: Pointer, count: int = 1, stride: int = 1) -> None:
         vector = vector.to(BYTE) if vector.dtype.kind == "b" else vector
         kind, align = element(vector.dtype), vector.dtype.itemsize

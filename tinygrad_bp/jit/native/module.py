@@ -16,11 +16,12 @@ from ..program import Program
 from . import threads
 from .arrays import ENTER
 from .fusion import Launch, OnNumPy
-from .ir import Function, Pointer
+from .ir import BYTE, Function, Pointer
 from .machine import Machine
 from .views import Buffer, View
 
 _TINY_BYTES, _TINY_LAUNCHES = 64, 48
+_LINE, _PREFETCHED_BYTES = 64, 1 << 15
 _HEAVY_CYCLES = 20_000  # a kernel this long is worth optimising even in a draft
 _ATTRIBUTES = 'nounwind noinline "min-legal-vector-width"="512" "prefer-vector-width"="512"'
 _RUN = "i64 @run(ptr %slots, ptr %table, ptr %arena, i64 %begin, i64 %end, i64 %resume, ptr %pool)"
@@ -99,6 +100,7 @@ class ModuleWriter:
         fits = f.emit(f"call i1 @enter(ptr %slots, ptr %table, ptr {self.addresses})")
         self._return_if(f.emit(f"xor i1 {fits}, true"), "-1")
         f.do(f"store i64 0, ptr %arena\nstore i64 %begin, ptr {self.row}")
+        self._prefetch_arguments()
         stops = [at + 1 for at, launch in enumerate(launches) if isinstance(launch.kernel, OnNumPy)]
         f.do(
             f"switch i64 %resume, label %step [{' '.join([f'i64 {at}, label %resume{at}' for at in stops])}]"
@@ -111,6 +113,19 @@ class ModuleWriter:
         self.text = "\n".join(
             [*f.declarations, *self.definitions, _definition(_RUN, f.lines, draft and not tiny)]
         )
+
+    def _prefetch_arguments(self) -> None:
+        """A new batch is not in the cache, and a kernel that reads it across its rows would wait for each."""
+        f, program = self.f, self.program
+        for slot, step in enumerate(program.inputs):
+            size = step.size * step.dtype.itemsize
+            if slot in program.stacked and 16 * _LINE <= size <= _PREFETCHED_BYTES:
+                start = f.moved(Pointer(self._address(slot), BYTE), "%begin", size)
+                f.loop(0, size // _LINE, lambda line, _, start=start: f.prefetch(f.moved(start, line, _LINE)))
+
+    def _address(self, slot: int) -> str:
+        entry = self.f.emit(f"getelementptr ptr, ptr {self.addresses}, i64 {slot}")
+        return self.f.emit(f"load ptr, ptr {entry}")
 
     def _step(self) -> str:
         """Write one step's launches, and return the name of its number."""
@@ -150,10 +165,8 @@ class ModuleWriter:
             return f.moved(
                 Pointer("%arena", buffer.dtype), buffer.offset // buffer.dtype.itemsize + view.offset
             )
-        base = f.emit(
-            f"load ptr, ptr {f.emit(f'getelementptr ptr, ptr {self.addresses}, i64 {buffer.slot}')}"
-        )
-        start = f.moved(Pointer(base, buffer.dtype), row, buffer.size * (buffer.slot in self.program.stacked))
+        base = Pointer(self._address(buffer.slot), buffer.dtype)
+        start = f.moved(base, row, buffer.size * (buffer.slot in self.program.stacked))
         return f.moved(start, view.offset)
 
     def _return_if(self, condition: str, result: str) -> None:
