@@ -36,8 +36,10 @@ def test_one_interrupted_stint_changes_nothing():
     assert judge.shares
 
 
-def test_long_steps_are_never_tried_alone():
-    assert seconds_taken(referee.Referee(8), 1000, 0.25, 2.0) == 250
+def test_long_steps_are_tried_alone_only_in_a_long_run():
+    assert seconds_taken(referee.Referee(8), 100, 0.25, 2.0) == 25
+    assert seconds_taken(referee.Referee(8), 2000, 0.25, 2.0) < 1.04 * 500
+    assert seconds_taken(referee.Referee(2), 2000, 0.5, 0.25) < 1.1 * 500
 
 
 @pytest.mark.skipif(machine.host().threads < 2, reason="needs two cores")

@@ -34,6 +34,6 @@ class Referee:
         self.stint = math.ceil(1.2 * STINT / cost)
         self._recent[self.shares] = self._recent[self.shares][1], cost
         together, alone = min(self._recent[True]), min(self._recent[False])
-        on_trial = (self._stints - _FIRST_TRIAL) % self._period < 2
-        # Steps that outlast a stint are bound by arithmetic, and a trial of them would be dear.
-        self.shares = min(together, alone) > STINT or (together <= alone) != on_trial
+        rests, since = divmod(self._stints - _FIRST_TRIAL, self._period)
+        on_trial = since < 2 and (rests > 0 or together < STINT)  # an early trial of long steps is too dear
+        self.shares = (together <= alone) != on_trial
