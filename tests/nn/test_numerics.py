@@ -211,6 +211,22 @@ def test_tied_maxima_share_the_gradient(size, run):
     close(gradient, (x == 0) / np.repeat([size**2 - 1, size**2], size))
 
 
+@pytest.mark.parametrize(
+    "geometry, expected",
+    [
+        ({"kernel_size": 3, "padding": 1}, [0.5, 0.5, 0, 1, 0]),
+        ({"kernel_size": 2, "ceil_mode": True}, [0.5, 0.5, 0, 1, 1]),
+        ({"kernel_size": 2, "padding": 1, "dilation": 2}, [0, 1, 0, 2, 0]),
+    ],
+)
+def test_padding_takes_no_share_of_a_maximum(geometry, expected, run):
+    x = np.array([[-inf, -inf, 1, 2, -inf]])
+    total = lambda x: F.max_pool1d(x, **geometry).sum()
+    close(run(tb.grad(total))(x), [expected])
+    close(run(lambda x: tb.jvp(total, (x,), (np.ones((1, 5)),))[1])(x), sum(expected))
+    assert F.max_pool1d(x.astype(np.float32), **geometry).dtype == np.float32
+
+
 def test_pooling_passes_nan_on_and_drops_what_it_did_not_pick(run):
     value, gradient = run(tb.value_and_grad(lambda x: F.max_pool1d(x, 2).sum()))(np.array([[nan, 1, 2, 3]]))
     assert math.isnan(value)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ops.elementwise import where
 from ...ops.indexing import along
 from ...ops.record import Array, Shape
 from .._arguments import count, floats, per_axis
@@ -36,13 +37,23 @@ def _pooled(op: Any, images: Array, window: Window, fill: float) -> Array:
     return op(padded(images, window.padding, value=fill), window=unpadded)
 
 
+@functools.lru_cache(maxsize=64)
+def _taps_per_element(lengths: Shape, window: Window, dtype: np.dtype) -> np.ndarray:
+    """For each place of the window, its size over the number of elements in it that are not padding."""
+    elements = _pooled(sum_pool, np.ones((1, 1, *lengths)), window, 0)
+    return (math.prod(window.size) / np.maximum(elements, 1)).astype(dtype)
+
+
 def pool_maxima(
     rank: int, input: Array, size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
 ) -> Array:
     x = floats(input)
     images = batched(x, rank)
     window = _window(images.shape, size, stride, padding, dilation, ceil_mode)
-    return batched_like(x, _pooled(max_pool, images, window, -math.inf))
+    out = _pooled(max_pool, images, window, -math.inf)
+    if any(map(any, window.padding)):  # a maximum of -inf ties with the padding, whose share would be lost
+        out = out * where(out == -math.inf, _taps_per_element(images.shape[2:], window, x.dtype), 1)
+    return batched_like(x, out)
 
 
 def pool_means(
