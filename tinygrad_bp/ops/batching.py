@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .indexing import Key, concatenate_op, put_add, set_slice, slice_op, take_op, unslice
-from .products import column_by_row, contract, flipped, matmul_op, matvec_op, vecmat_op
+from .products import as_column, as_row, column_by_row, contract, flipped, matmul_op, matvec_op, vecmat_op
 from .record import Array, Op, Rule, Shape, shape_of
 from .reductions import max_op, min_op
 from .shapes import broadcast_op, overlap_add, reshape_op, sum_op, transpose_op, windows
@@ -181,20 +181,12 @@ def _matmul(args: Args, batched: Flags) -> Array:
     return matmul_op(*aligned(args, batched))
 
 
-def _rows(v: Array) -> Array:
-    return reshape_op(v, shape=(*v.shape[:-1], 1, v.shape[-1]))
-
-
-def _columns(v: Array) -> Array:
-    return reshape_op(v, shape=(*v.shape, 1))
-
-
 @_batches(vecmat_op)
 def _vecmat(args: Args, batched: Flags) -> Array:
     v, m = args
     if not batched[1]:
         return matmul_op(v, m)
-    return reshape_op(_matmul([_rows(v), m], batched), shape=(m.shape[0], m.shape[2]))
+    return reshape_op(_matmul([as_row(v), m], batched), shape=(m.shape[0], m.shape[2]))
 
 
 @_batches(matvec_op)
@@ -202,10 +194,10 @@ def _matvec(args: Args, batched: Flags) -> Array:
     m, v = args
     if not batched[0]:
         return matmul_op(v, flipped(m))
-    return reshape_op(_matmul([m, _columns(v)], batched), shape=m.shape[:2])
+    return reshape_op(_matmul([m, as_column(v)], batched), shape=m.shape[:2])
 
 
-column_by_row.batch = lambda args, batched: _columns(args[0]) * _rows(args[1])
+column_by_row.batch = lambda args, batched: as_column(args[0]) * as_row(args[1])
 
 
 @_batches(contract)

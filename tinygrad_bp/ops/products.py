@@ -20,6 +20,14 @@ def flipped(x: Array) -> Array:
     return transpose_op(x, axes=(*range(rank - 2), rank - 1, rank - 2))
 
 
+def as_row(x: Array) -> Array:
+    return reshape_op(x, shape=(*x.shape[:-1], 1, x.shape[-1]))
+
+
+def as_column(x: Array) -> Array:
+    return reshape_op(x, shape=(*x.shape, 1))
+
+
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a.dot(b) if a.ndim == 2 == b.ndim and a.size < 8192 > b.size else a @ b  # dot starts faster
 
@@ -37,8 +45,8 @@ def _as_matrices(a: Array, b: Array) -> Array:
     """a @ b where one is a vector, which becomes a row or a column."""
     left, right = a.shape, b.shape
     if len(right) == 1:
-        return reshape_op(matmul(a, reshape_op(b, shape=(*right, 1))), shape=left[:-1])
-    return reshape_op(matmul_op(reshape_op(a, shape=(1, *left)), b), shape=(*right[:-2], right[-1]))
+        return reshape_op(matmul(a, as_column(b)), shape=left[:-1])
+    return reshape_op(matmul_op(as_row(a), b), shape=(*right[:-2], right[-1]))
 
 
 # Inside a transform every operation passes through several levels, so a product of a vector and a matrix is
@@ -66,7 +74,7 @@ matvec_op: Op = declare(
 )
 column_by_row: Op = declare(
     "column_by_row",
-    lambda u, v: reshape_op(u, shape=(*u.shape, 1)) * v,
+    lambda u, v: as_column(u) * v,
     lambda g, out, u, v: matvec_op(g, v),
     lambda g, out, u, v: vecmat_op(u, g),
     **_OF_VECTORS,

@@ -88,15 +88,12 @@ def unbroadcast(g: Array, shape: Shape) -> Array:
     if type(g) is np.ndarray and len(given) == 2 and given[1:] == shape and given[0] <= 1024:
         if g.dtype.char in "fd":
             return ones(given[0], g.dtype).dot(g)
+    if given == shape:
+        return g
     added = len(given) - len(shape)
-    if added > 0:
-        stretched = tuple([axis for axis, size in enumerate(shape, added) if size == 1 and given[axis] != 1])
-        g = sum_op(g, axis=(*range(added), *stretched), keepdims=False)
-        return reshape_op(g, shape=shape) if stretched else g
-    if given != shape:
-        stretched = tuple([axis for axis, size in enumerate(shape) if size == 1 and given[axis] != 1])
-        g = sum_op(g, axis=stretched, keepdims=True)
-    return g
+    stretched = [axis for axis, size in enumerate(shape, added) if size == 1 and given[axis] != 1]
+    total = sum_op(g, axis=(*range(added), *stretched), keepdims=not added)
+    return reshape_op(total, shape=shape) if added and stretched else total
 
 
 def hollow(shape: Shape) -> np.ndarray:

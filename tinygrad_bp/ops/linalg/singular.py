@@ -10,14 +10,12 @@ import numpy as np
 from ..dispatch import implements
 from ..elementwise import absolute, cast, stop_gradient, where
 from ..indexing import concatenate
-from ..products import flipped, matmul, matmul_op
+from ..products import as_column, as_row, flipped, matmul, matmul_op
 from ..record import Array, Op, as_array
 from ..reductions import sum as total
 from .spectra import groups_and_orders, shared_among_ties, ties, value_orders, vectors_rule
 from .stacks import (
     SMOOTH,
-    as_column,
-    as_row,
     floating,
     is_differentiated,
     live_matrices,

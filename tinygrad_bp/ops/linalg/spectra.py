@@ -13,12 +13,10 @@ import numpy as np
 
 from ..dispatch import implements
 from ..elementwise import cast, where
-from ..products import flipped, matmul_op
+from ..products import as_column, as_row, flipped, matmul_op
 from ..record import Array, Op, concrete
 from .stacks import (
     SMOOTH,
-    as_column,
-    as_row,
     folded,
     is_differentiated,
     matrices,

@@ -48,14 +48,6 @@ def is_differentiated(x: Array) -> bool:
     return isinstance(x, Box) and x.differentiated
 
 
-def as_row(x: Array) -> Array:
-    return reshape_op(x, shape=(*x.shape[:-1], 1, x.shape[-1]))
-
-
-def as_column(x: Array) -> Array:
-    return reshape_op(x, shape=(*x.shape, 1))
-
-
 def per_matrix(x: Array) -> Array:
     """One number for each matrix, shaped to broadcast against the stack."""
     return reshape_op(x, shape=(*shape_of(x), 1, 1))

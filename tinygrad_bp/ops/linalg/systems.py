@@ -9,10 +9,10 @@ import numpy as np
 
 from ..dispatch import implements
 from ..elementwise import astype, stop_gradient
-from ..products import flipped, matmul_op
+from ..products import as_column, flipped, matmul_op
 from ..record import Array, Op, as_array
 from ..shapes import broadcast_op, reshape, reshape_op, transpose
-from .stacks import as_column, floating, live_matrices, matrices, pack, per_matrix, stacked
+from .stacks import floating, live_matrices, matrices, pack, per_matrix, stacked
 
 SlogdetResult: Any = type(np.linalg.slogdet([[1.0]]))
 
