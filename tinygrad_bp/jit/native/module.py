@@ -100,11 +100,13 @@ class ModuleWriter:
         fits = f.emit(f"call i1 @enter(ptr %slots, ptr %table, ptr {self.addresses})")
         self._return_if(f.emit(f"xor i1 {fits}, true"), "-1")
         f.do(f"store i64 0, ptr %arena\nstore i64 %begin, ptr {self.row}")
-        self._prefetch_arguments()
         stops = [at + 1 for at, launch in enumerate(launches) if isinstance(launch.kernel, OnNumPy)]
         f.do(
-            f"switch i64 %resume, label %step [{' '.join([f'i64 {at}, label %resume{at}' for at in stops])}]"
+            f"switch i64 %resume, label %anew [{' '.join([f'i64 {at}, label %resume{at}' for at in stops])}]"
         )
+        f.start("anew")
+        self._prefetch_arguments()
+        f.do("br label %step")
         f.start("step")
         following = f.emit(f"add i64 {self._step()}, 1")
         f.do(f"store i64 {following}, ptr {self.row}")
