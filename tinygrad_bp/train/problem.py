@@ -13,7 +13,7 @@ from .prediction import Intake, outputs
 
 
 class Problem:
-    """`x` and `y` are the training rows, as constant tensors, and `targets` is [y] or [y, weights].
+    """`x` and `targets`, which is [y] or [y, weights], are the training rows, as constant tensors.
 
     `validation` is None, or a list of arrays: its x, then its targets.
     """
@@ -44,7 +44,6 @@ class Problem:
             training, held_out = ([array[rows] for array in training] for rows in parts)
         self.validation = None if held_out is None else self._normalised(held_out, "validation")
         self.x, *self.targets = map(as_tensor, self._normalised(training, "training"))
-        self.y = self.targets[0]
 
     def _examples(self, names: tuple[str, str, str], x: Any, y: Any, weights: Any = None) -> list[np.ndarray]:
         """Private copies of the inputs and targets, as the model and the loss take them, and any weights."""

@@ -26,7 +26,7 @@ class Referee:
     def note(self, seconds: float, steps: int) -> None:
         self._seconds += seconds
         self._steps += steps
-        if self._seconds < STINT or not self._steps:
+        if self._seconds < STINT:
             return
         cost = self._seconds / self._steps
         self._seconds, self._steps = 0.0, 0
